@@ -1,0 +1,153 @@
+#include "analyzer/analyze.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/thresholds.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+constexpr std::size_t kMaxResolved = 20;
+
+// In order of cause. The first that finds why the job is blocked or dead explains the rest, whose
+// findings would name its victims.
+constexpr std::array kDiagnoses{
+    diagnose_collective_mismatch, diagnose_group_conflict,  diagnose_rank_died, diagnose_deadlock,
+    diagnose_missing_rank,        diagnose_transport_stall,
+};
+
+std::vector<Finding> diagnose(const Situation& situation) {
+  std::vector<Finding> findings;
+  for (const auto diagnosis : kDiagnoses) {
+    std::ranges::move(diagnosis(situation), std::back_inserter(findings));
+    if (std::ranges::any_of(findings,
+                            [](const Finding& found) { return found.effect != Effect::wrong_data; }))
+      break;
+  }
+  return findings;
+}
+
+void summarize_ranks(const Job& job, int index, Report& report) {
+  for (int number = 0; number < job.size; ++number) {
+    RankSummary& summary =
+        report.ranks.emplace_back(RankSummary{.job = index, .rank = number, .state = "not seen"});
+    const Rank* rank = job.rank(number);
+    if (rank == nullptr) continue;
+    summary.identity = rank->identity;
+    summary.state = describe_process(*rank);
+    summary.steps = rank->steps;
+    summary.lost_records = rank->lost_records;
+    for (const auto& [channel, issued] : rank->issued)
+      summary.operations += channel.peer == kAnyPeer ? 0 : issued;
+  }
+}
+
+void note_gaps(const Situation& situation, Report& report) {
+  const auto note = [&](std::vector<std::string>& notes, std::string_view text, auto applies) {
+    std::vector<int> ranks;
+    for (int number = 0; number < situation.job.size; ++number) {
+      if (applies(situation.job.rank(number))) ranks.push_back(number);
+    }
+    if (!ranks.empty()) notes.push_back(fmt::format(fmt::runtime(text), name_ranks(ranks)));
+  };
+  note(report.gaps, "No process was traced for {}.", [](const Rank* rank) { return rank == nullptr; });
+  note(report.gaps, "No collective was traced on {}, which did not call init_process_group.",
+       [](const Rank* rank) { return rank != nullptr && !rank->identity.joined(); });
+  note(report.gaps, "The evidence of {} stops early.",
+       [](const Rank* rank) { return rank != nullptr && !rank->current; });
+  note(report.gaps, "Some groups of {} were not traced.", [](const Rank* rank) {
+    return rank != nullptr && ((rank->flags & process_flag::kCatalogFull) != 0 ||
+                               std::ranges::any_of(rank->history, [](const Operation& op) {
+                                 return op.position == kNoPosition && is_collective(op.kind);
+                               }));
+  });
+  note(report.gaps, "There has been no sign of progress from {}, and what it waits for cannot be seen.",
+       [&](const Rank* rank) {
+         if (rank == nullptr || situation.fates.of(rank->number()) != Fate::alive || rank->history.empty())
+           return false;
+         const bool hidden =
+             situation.waits.contains(rank->number()) || rank->history.back().has(op_flag::kDetached);
+         return hidden && report.findings.empty() && quiet_for(*rank, situation.fates) >= kStallWarning;
+       });
+  note(report.notes, "Some history of {} was overwritten before it could be read.",
+       [](const Rank* rank) { return rank != nullptr && rank->lost_records > 0; });
+}
+
+void note_outcome(const Evidence& evidence, bool stopped_from_outside, Report& report) {
+  const bool explained =
+      std::ranges::any_of(report.findings, [](const Finding& finding) { return !finding.resolved; });
+  if (explained || evidence.run.exit_status.value_or(stopped_from_outside ? 1 : 0) == 0) return;
+  report.gaps.push_back(stopped_from_outside || evidence.run.interrupted
+                            ? "The job was stopped from outside. No rank had diverged by then."
+                            : fmt::format("The command exited with status {}, and no rank was seen at fault.",
+                                          *evidence.run.exit_status));
+}
+
+// Adds to `findings` those of the earlier ones that still deserve a place.
+void remember(const std::vector<Finding>& earlier, std::vector<Finding>& findings) {
+  std::vector<Finding> kept;
+  for (Finding old : earlier) {
+    const auto same = std::ranges::find_if(
+        findings, [&](const Finding& now) { return now.job == old.job && now.key == old.key; });
+    if (old.effect == Effect::wrong_data) {
+      if (same == findings.end()) kept.push_back(old);
+      if (same != findings.end() && old.step < same->step) *same = old;
+      continue;
+    }
+    // A stall that gave way to another finding was an early view of it, and did not end.
+    const bool superseded = !old.resolved && std::ranges::any_of(findings, [&](const Finding& now) {
+      return now.job == old.job && now.effect != Effect::wrong_data;
+    });
+    if (same != findings.end() || superseded || old.certainty == Certainty::proven) continue;
+    old.resolved = true;
+    if (kept.size() < kMaxResolved) kept.push_back(std::move(old));
+  }
+  std::ranges::move(kept, std::back_inserter(findings));
+}
+
+Verdict verdict_of(const Report& report) {
+  auto open = report.findings | std::views::filter([](const Finding& finding) { return !finding.resolved; });
+  if (std::ranges::count(open, Severity::error, &Finding::severity) > 0) return Verdict::faulty;
+  return open.empty() && report.gaps.empty() ? Verdict::healthy : Verdict::inconclusive;
+}
+
+}  // namespace
+
+Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
+  Report report{.running = !evidence.run.over() &&
+                           std::ranges::any_of(evidence.ranks, [](const Rank& rank) { return !rank.ended; }),
+                .gaps = evidence.damage};
+  const std::vector<Job> jobs = find_jobs(evidence);
+  bool stopped_from_outside = false;
+  for (int index = 0; const Job& job : jobs) {
+    const Situation situation(job, evidence.run);
+    for (Finding& finding : diagnose(situation)) {
+      finding.job = index;
+      finding.resolved = job.restarted && finding.effect != Effect::wrong_data;
+      report.findings.push_back(std::move(finding));
+    }
+    summarize_ranks(job, index++, report);
+    if (!job.restarted) note_gaps(situation, report);
+    stopped_from_outside = situation.fates.stopped_from_outside;
+  }
+  if (jobs.empty()) {
+    report.gaps.emplace_back(
+        "The job was not traced: no process called torch.distributed.init_process_group from a Python "
+        "(3.10 or later) that reads PYTHONPATH.");
+  }
+  remember(earlier, report.findings);
+  std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {
+    return std::pair(finding.resolved, finding.severity);
+  });
+  if (!jobs.empty()) note_outcome(evidence, stopped_from_outside, report);
+  report.verdict = verdict_of(report);
+  return report;
+}
+
+}  // namespace doctor

@@ -1,0 +1,161 @@
+// Ranks wait for each other in a cycle, across groups or through sends and receives.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/routine.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+std::set<int> stuck_ranks(const Waits& waits) {
+  const auto ranks = waits | std::views::keys;
+  return stuck_among(waits, {ranks.begin(), ranks.end()});
+}
+
+// A thread of the user's that has issued nothing yet may be about to serve a group that no thread has used.
+bool may_yet_be_served(const Job& job, const Wait& wait) {
+  return std::ranges::any_of(wait.need->absent, [&](int number) {
+    const Rank* rank = job.rank(number);
+    if (rank == nullptr || (rank->flags & process_flag::kUserThreads) == 0) return false;
+    return std::ranges::none_of(rank->issued | std::views::keys, [&](const Channel& channel) {
+      return channel.group == wait.operation->group &&
+             (channel.lane == Lane::collective) == is_collective(wait.operation->kind);
+    });
+  });
+}
+
+Waits waits_that_prove(const Situation& situation) {
+  Waits proof;
+  for (const auto& [rank, waits] : situation.waits) {
+    for (const Wait& wait : waits) {
+      if (wait.observed && !wait.need->uncertain && situation.settled(rank) &&
+          !may_yet_be_served(situation.job, wait)) {
+        proof[rank].push_back(wait);
+      }
+    }
+  }
+  return proof;
+}
+
+// Drops the bystanders: those that are stuck, but that no stuck rank waits for.
+std::set<int> core_of(const Waits& waits, std::set<int> ranks) {
+  for (std::size_t before = 0; before != ranks.size();) {
+    before = ranks.size();
+    std::set<const Need*> needs;
+    for (const int rank : ranks) {
+      for (const Wait& wait : waits.at(rank)) needs.insert(wait.need.get());
+    }
+    std::set<int> needed;
+    for (const Need* need : needs) needed.insert(need->absent.begin(), need->absent.end());
+    std::erase_if(ranks, [&](int rank) { return !needed.contains(rank); });
+  }
+  return ranks;
+}
+
+const Wait& wait_within(const Waits& waits, int rank, const std::set<int>& core) {
+  const auto& held_by = waits.at(rank);
+  const auto found = std::ranges::find_if(held_by, [&](const Wait& wait) {
+    return std::ranges::any_of(wait.need->absent, [&](int other) { return core.contains(other); });
+  });
+  return found != held_by.end() ? *found : held_by.front();
+}
+
+// If one rank went wrong, every cycle passes through it. Ranks that share a wait stand or fall together.
+std::vector<std::vector<int>> camps_on_every_cycle(const Waits& waits, const std::set<int>& core) {
+  std::map<const Need*, std::vector<int>> by_need;
+  for (const int rank : core) by_need[wait_within(waits, rank, core).need.get()].push_back(rank);
+  std::vector<std::vector<int>> camps;
+  for (const auto& camp : by_need | std::views::values) {
+    std::set<int> without = core;
+    for (const int rank : camp) without.erase(rank);
+    if (stuck_among(waits, without).empty()) camps.push_back(camp);
+  }
+  std::ranges::sort(camps, {}, [](const auto& camp) { return std::pair(camp.size(), camp[0]); });
+  return camps;
+}
+
+struct Blame {
+  std::vector<int> ranks;
+  const Operation* operation;
+};
+
+Blame blame(const Job& job, const Waits& waits, const std::set<int>& core) {
+  const auto suspect = [&](int rank) {
+    return Suspect{job.rank(rank), wait_within(waits, rank, core).operation};
+  };
+  auto camps = camps_on_every_cycle(waits, core);
+  std::erase_if(camps, [&, fewest = camps.empty() ? 0 : camps[0].size()](const auto& camp) {
+    return camp.size() > fewest;
+  });
+  if (camps.size() == 1) return {camps[0], suspect(camps[0][0]).operation};
+
+  std::vector<Suspect> suspects;
+  for (const auto& camp : camps) suspects.push_back(suspect(camp[0]));
+  if (const auto broke = who_broke_routine(suspects)) {
+    const auto camp = std::ranges::find(camps, broke->rank, [](const auto& ranks) { return ranks[0]; });
+    return {*camp, broke->operation};
+  }
+  // When all of them are at one line for the first time, that line is wrong, and none is innocent.
+  const Operation* first = suspect(*core.begin()).operation;
+  const bool alike =
+      first->site() != 0 && std::ranges::all_of(core, [&](int rank) {
+        const Operation& op = *suspect(rank).operation;
+        return op.kind == first->kind && op.site() == first->site() &&
+               std::ranges::none_of(job.rank(rank)->history, [&](const Operation& earlier) {
+                 return earlier.site() == op.site() && earlier.group == op.group && earlier.id < op.id;
+               });
+      });
+  return {alike ? std::vector(core.begin(), core.end()) : std::vector<int>{}, first};
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose_deadlock(const Situation& situation) {
+  const Waits proof = waits_that_prove(situation);
+  const std::set<int> stuck = stuck_ranks(situation.waits);
+  const bool proven = !stuck_ranks(proof).empty();
+  if (stuck.empty()) return {};
+
+  const std::set<int> core = core_of(situation.waits, stuck);
+  const std::vector<int> cycle(core.begin(), core.end());
+  Finding finding{
+      .kind = FindingKind::deadlock, .waiting_ranks = {stuck.begin(), stuck.end()}, .key = "cycle"};
+  if (proven) {
+    finding.certainty = Certainty::proven;
+    finding.effect = situation.anyone_blocked(cycle) ? Effect::hang : Effect::crash;
+    finding.blocked_for = situation.quiet(cycle);
+  } else if (!grade_stall(situation, finding)) {
+    return {};
+  }
+
+  const Blame blamed = blame(situation.job, situation.waits, core);
+  finding.culprit_ranks = blamed.ranks;
+  const auto is_culprit = [&](int rank) { return std::ranges::binary_search(blamed.ranks, rank); };
+  std::erase_if(finding.waiting_ranks, is_culprit);
+  add_waiting_sides(situation, blamed.ranks, finding);
+  add_waiting_sides(situation, finding.waiting_ranks, finding);
+  finding.step = blamed.operation->step;
+  finding.location = location_of(blamed.operation->stack);
+
+  const bool singled_out = !blamed.ranks.empty() && blamed.ranks.size() < cycle.size();
+  finding.headline = fmt::format(
+      "{} at step {}.", singled_out ? ranks_that(blamed.ranks, "diverged") : ranks_that(cycle, "deadlocked"),
+      *finding.step);
+  finding.summary = ranks_that(cycle, "wait for each other in a cycle.");
+  if (!proven)
+    finding.summary += " It is not proven, as a wait in it is out of sight or another thread may act.";
+  if (blamed.ranks.empty()) finding.summary += " The evidence does not show which of them is out of order.";
+  const bool messages = std::ranges::any_of(cycle, [&](int rank) {
+    return is_point_to_point(wait_within(situation.waits, rank, core).operation->kind);
+  });
+  finding.advice =
+      messages ? "Order the calls so that each send meets its recv, or post both with batch_isend_irecv."
+               : "Enter overlapping groups in the same order on every rank, and skip none.";
+  return {finding};
+}
+
+}  // namespace doctor

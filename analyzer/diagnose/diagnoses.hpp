@@ -1,0 +1,17 @@
+// One function for each thing that can be wrong, each in the file of its name.
+#pragma once
+
+#include <vector>
+
+#include "analyzer/diagnose/situation.hpp"
+
+namespace doctor {
+
+std::vector<Finding> diagnose_collective_mismatch(const Situation& situation);
+std::vector<Finding> diagnose_group_conflict(const Situation& situation);
+std::vector<Finding> diagnose_rank_died(const Situation& situation);
+std::vector<Finding> diagnose_deadlock(const Situation& situation);
+std::vector<Finding> diagnose_missing_rank(const Situation& situation);
+std::vector<Finding> diagnose_transport_stall(const Situation& situation);
+
+}  // namespace doctor

@@ -1,0 +1,130 @@
+// Others wait for a rank that is itself waiting for nothing. It may be stuck, or it may be writing a
+// checkpoint, so this is only ever suspected. Before the rank has joined, the kind is `startup`.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+bool is_stopped(const Rank* rank) {
+  return rank != nullptr && rank->state == ProcessState::stopped;
+}
+
+// A stopped rank holds up even the operations that it has issued.
+Waits with_stopped_as_absent(const Situation& situation) {
+  Waits waits = situation.waits;
+  std::vector<int> stopped;
+  for (const auto& [number, rank] : situation.job.ranks) {
+    if (is_stopped(rank)) stopped.push_back(number);
+  }
+  for (const int rank : stopped) waits.erase(rank);
+  for (Wait& wait : waits | std::views::values | std::views::join) {
+    const Operation& op = *wait.operation;
+    const Group* group = situation.job.group(op.group);
+    if (stopped.empty() || group == nullptr || !wait.need->absent.empty()) continue;
+    Need need;
+    std::ranges::copy_if(stopped, std::back_inserter(need.absent), [&](int rank) {
+      return is_point_to_point(op.kind) ? situation.job.peer_of(op) == rank
+                                        : rank_in_group(*group, rank).has_value();
+    });
+    wait.need = std::make_shared<Need>(std::move(need));
+  }
+  return waits;
+}
+
+// A rank that we never saw is missing only if it should have been on this host.
+bool can_be_named(const Job& job, int rank) {
+  return job.rank(rank) != nullptr ||
+         std::ranges::any_of(job.ranks | std::views::values,
+                             [](const Rank* seen) { return seen->identity.one_host; });
+}
+
+// A rank that listens for messages may rightly wait a long time for one that is busy.
+bool is_idle_listener(const Situation& situation, const Wait& wait) {
+  constexpr std::chrono::seconds kBusy{5};
+  return wait.operation->kind == OpKind::recv && !wait.failed && situation.quiet(wait.need->absent) < kBusy;
+}
+
+void add_absent_side(const Situation& situation, int number, Finding& finding) {
+  const Rank* rank = situation.job.rank(number);
+  if (rank == nullptr) return add_side(finding.sides, number, "no process was seen", std::nullopt);
+  const std::string state =
+      situation.fates.of(number) == Fate::ended ? "ended with the job" : describe_process(*rank);
+  if (rank->history.empty())
+    return add_side(finding.sides, number, state + "; has not called init_process_group", std::nullopt);
+  const auto last = std::find_if(rank->history.rbegin(), rank->history.rend(), [&](const Operation& op) {
+    return op.issued <= situation.fates.teardown.value_or(Time::max());
+  });
+  const Operation& op = last != rank->history.rend() ? *last : rank->history.back();
+  add_side(finding.sides, number, fmt::format("{}; last in {}", state, describe(situation.job, op)),
+           location_of(op.stack));
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
+  Situation situation = as_recorded;
+  situation.waits = with_stopped_as_absent(as_recorded);
+
+  // Each root is judged by the waits that name it, so that a long wait does not condemn a short one.
+  std::map<int, std::vector<int>> waiters;
+  for (const auto& [rank, waits] : situation.waits) {
+    const Wait& wait = main_wait(waits);
+    Finding alone{.waiting_ranks = {rank}};
+    if (is_idle_listener(situation, wait) || !grade_stall(situation, alone)) continue;
+    for (const int absent : wait.need->absent) {
+      if (!situation.waits.contains(absent)) waiters[absent].push_back(rank);
+    }
+  }
+  if (waiters.empty()) return {};
+  std::vector<int> roots;
+  std::ranges::copy(waiters | std::views::keys, std::back_inserter(roots));
+  const Wait& awaited = main_wait(situation.waits.at(waiters.begin()->second[0]));
+  const Operation& op = *awaited.operation;
+
+  Finding finding{.kind = op.kind == OpKind::create_group ? FindingKind::startup : FindingKind::missing_rank};
+  // Any one of several senders would do, so none of them is the culprit.
+  const bool any_sender = op.kind == OpKind::recv && awaited.need->absent.size() > 1 && roots.size() > 1;
+  std::ranges::copy_if(roots, std::back_inserter(finding.culprit_ranks),
+                       [&](int rank) { return !any_sender && can_be_named(situation.job, rank); });
+  finding.waiting_ranks = ranks_waiting_for(situation.waits, roots);
+  if (!grade_stall(situation, finding)) return {};
+
+  for (const int root : roots) add_absent_side(situation, root, finding);
+  add_waiting_sides(situation, finding.waiting_ranks, finding);
+  const Rank* first = situation.job.rank(roots[0]);
+  finding.step = first != nullptr ? std::optional(first->steps) : std::nullopt;
+  finding.location = location_of(op.stack);
+  finding.headline = finding.kind == FindingKind::startup
+                         ? ranks_that(roots, "has not joined.", "have not joined.")
+                         : fmt::format("{} at step {}.", ranks_that(roots, "is missing", "are missing"),
+                                       finding.step.value_or(op.step));
+  finding.summary = fmt::format(
+      "{} for {} to reach {}.",
+      ranks_that(finding.waiting_ranks, finding.effect == Effect::crash ? "died waiting" : "is waiting",
+                 finding.effect == Effect::crash ? "died waiting" : "are waiting"),
+      name_ranks(roots), describe(situation.job, op));
+  if (is_stopped(first)) {
+    finding.advice = "Continue the stopped process, or detach the debugger from it.";
+  } else if (first == nullptr) {
+    finding.advice =
+        "Check that every rank was started, and that all have the same address, port and world size.";
+  } else if (finding.effect == Effect::crash) {
+    finding.advice =
+        "Find what that rank does after its last operation. If it is slow by design, raise the group's "
+        "timeout.";
+  } else {
+    finding.advice =
+        "Find what that rank is doing. A checkpoint or an evaluation looks the same, and ends by itself.";
+  }
+  finding.next_command = stack_command(situation, first);
+  finding.key = fmt::format("absent/{}/{}", op.id, waiters.begin()->second[0]);
+  return {finding};
+}
+
+}  // namespace doctor

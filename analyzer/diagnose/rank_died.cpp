@@ -1,0 +1,172 @@
+// A rank crashed, was killed, or left while others needed it.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+#include <ranges>
+
+#include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/routine.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+std::optional<Frame> crash_site(const Rank& rank) {
+  return rank.exception ? location_of(rank.exception->stack) : std::nullopt;
+}
+
+// The first to crash, and those that crashed in the same way. One that crashed otherwise may have done
+// so because of the first, in a way that we cannot see, as when it loses the store.
+std::vector<int> first_to_crash(const Situation& situation) {
+  std::vector<const Rank*> crashed;
+  for (const auto& [number, rank] : situation.job.ranks) {
+    if (situation.fates.of(number) == Fate::crashed) crashed.push_back(rank);
+  }
+  if (crashed.empty()) return {};
+  const Rank& first =
+      **std::ranges::min_element(crashed, {}, [](const Rank* rank) { return left_at(*rank); });
+  const auto manner = [](const Rank& rank) {
+    return rank.exception ? rank.exception->type : describe_process(rank);
+  };
+  std::vector<int> ranks;
+  for (const Rank* rank : crashed) {
+    if (manner(*rank) == manner(first) && crash_site(*rank) == crash_site(first))
+      ranks.push_back(rank->number());
+  }
+  return ranks;
+}
+
+std::string advice_for(const Rank& rank) {
+  if (rank.exception) return "Fix that exception. The other ranks' errors only follow from it.";
+  if (rank.signal == SIGKILL)
+    return "SIGKILL is most often the kernel's out-of-memory killer, or the scheduler.";
+  return "Read that rank's own output. The other ranks' errors only follow from it.";
+}
+
+Effect effect_of_death(const Situation& situation, const Finding& finding, const Rank& dead) {
+  const bool left_hanging =
+      situation.anyone_blocked(finding.waiting_ranks) && !situation.died_waiting(finding.waiting_ranks);
+  const bool launcher_will_act = dead.identity.will_restart && dead.ended && dead.exit_code != 0;
+  if (!left_hanging || launcher_will_act) return Effect::crash;
+  return dead.identity.joined() ? Effect::hang : Effect::stall;
+}
+
+Finding start_finding(const Situation& situation, const std::vector<int>& gone) {
+  const Rank& first = *situation.job.rank(gone[0]);
+  Finding finding{.kind = FindingKind::rank_died, .certainty = Certainty::proven, .culprit_ranks = gone};
+  finding.step = first.steps;
+  finding.waiting_ranks = ranks_waiting_for(situation.waits, gone);
+  finding.effect = effect_of_death(situation, finding, first);
+  finding.key = "died";
+  // Launchers take a moment to react to a death, so a hang is timed from it.
+  finding.blocked_for = Duration::max();
+  for (const int rank : finding.waiting_ranks) {
+    const Rank& waiter = *situation.job.rank(rank);
+    const Time since =
+        std::max(waiter.last_progress, first.ended.value_or(left_at(first).value_or(first.last_progress)));
+    finding.blocked_for = std::clamp(waiter.observed - since, Duration{}, finding.blocked_for);
+  }
+  if (finding.waiting_ranks.empty()) finding.blocked_for = {};
+  for (const int number : gone) {
+    const Rank& rank = *situation.job.rank(number);
+    add_side(finding.sides, number, left_at(rank) ? describe_process(rank) : "destroyed the group",
+             crash_site(rank));
+  }
+  add_waiting_sides(situation, finding.waiting_ranks, finding);
+  return finding;
+}
+
+Finding crash_finding(const Situation& situation, const std::vector<int>& crashed) {
+  const Rank& first = *situation.job.rank(crashed[0]);
+  Finding finding = start_finding(situation, crashed);
+  finding.location = crash_site(first);
+  finding.advice = advice_for(first);
+  if (first.signal == SIGKILL) finding.next_command = "dmesg | grep -i 'killed process'";
+  const std::string how = (first.signal && !first.exception ? "was " : "") + describe_process(first);
+  finding.summary = fmt::format("Rank {} {}{}", first.number(), how, how.ends_with('.') ? "" : ".");
+  if (std::ssize(crashed) == situation.job.size && crashed.size() > 1) {
+    finding.culprit_ranks.clear();
+    finding.headline = fmt::format("Every rank died in the same way at step {}.", first.steps);
+    if (first.exception) finding.advice = "Fix that exception. No one rank is at fault.";
+  } else {
+    finding.headline = fmt::format("{} at step {}.", ranks_that(crashed, "died"), first.steps);
+  }
+  return finding;
+}
+
+bool has_left(const Situation& situation, int number, const Operation& op) {
+  const Rank* rank = situation.job.rank(number);
+  // A script may run one Python after another as the same rank, until one of them joins.
+  if (rank == nullptr || !rank->identity.joined()) return false;
+  // A rank that has called exit may still be in its exit handlers, and they may issue operations.
+  if (situation.fates.of(number) == Fate::finished) return situation.settled(number);
+  const Group* group = find_group(*rank, op.group);
+  return group != nullptr && group->destroyed && !situation.fates.failed_in.contains(number) &&
+         situation.settled(number) && *group->destroyed <= situation.fates.teardown.value_or(Time::max());
+}
+
+// Those that have left and that `wait` cannot do without.
+std::vector<int> leavers_of(const Situation& situation, const Wait& wait) {
+  std::vector<int> left;
+  std::ranges::copy_if(wait.need->absent, std::back_inserter(left),
+                       [&](int rank) { return has_left(situation, rank, *wait.operation); });
+  if (wait.need->any_will_do && !wait.failed && left.size() < wait.need->absent.size()) return {};
+  return left;
+}
+
+// The leavers are not at fault if they are the majority, or if the one that stayed is doing something new.
+bool stayers_diverged(const Situation& situation, const Suspect& stayer, const std::vector<int>& left) {
+  const Operation& op = *stayer.operation;
+  const bool all_clean =
+      std::ranges::all_of(left, [&](int rank) { return !situation.job.rank(rank)->exception; });
+  if (!is_collective(op.kind) || !all_clean) return false;
+  const std::size_t members = situation.job.group(op.group)->members->size();
+  if (2 * left.size() != members) return 2 * left.size() > members;
+  return recent_break(stayer) == &op && situation.job.rank(left[0])->steps == stayer.rank->steps;
+}
+
+Finding leaving_finding(const Situation& situation, const Suspect& stayer, const std::vector<int>& left) {
+  const Operation& op = *stayer.operation;
+  Finding finding = start_finding(situation, left);
+  finding.location = location_of(op.stack);
+  finding.advice =
+      "Every rank must issue every collective before it leaves. Look for a loop whose length differs between "
+      "ranks, or a collective that only some ranks call.";
+  finding.summary = fmt::format("{} without issuing the {} that rank {} needs.", ranks_that(left, "left"),
+                                describe(situation.job, op), stayer.rank->number());
+  finding.headline = fmt::format("{} at step {}.", ranks_that(left, "left the job"), *finding.step);
+  if (!stayers_diverged(situation, stayer, left)) return finding;
+
+  finding.kind = FindingKind::collective_mismatch;
+  finding.culprit_ranks.clear();
+  for (const int member : *situation.job.group(op.group)->members) {
+    const Rank* rank = situation.job.rank(member);
+    if (rank != nullptr && find_operation(*rank, channel_of(op), op.position) != nullptr)
+      finding.culprit_ranks.push_back(member);
+  }
+  std::ranges::sort(finding.culprit_ranks);
+  std::erase_if(finding.waiting_ranks,
+                [&](int rank) { return std::ranges::binary_search(finding.culprit_ranks, rank); });
+  finding.step = op.step;
+  finding.headline = fmt::format("{} at step {}, after the others had finished.",
+                                 ranks_that(finding.culprit_ranks, "issued a collective"), op.step);
+  return finding;
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose_rank_died(const Situation& situation) {
+  if (const auto crashed = first_to_crash(situation); !crashed.empty())
+    return {crash_finding(situation, crashed)};
+  for (const auto& [number, waits] : situation.waits) {
+    const Wait& wait = main_wait(waits);
+    const auto left = leavers_of(situation, wait);
+    if (!left.empty() && (wait.failed || situation.settled(number))) {
+      return {leaving_finding(situation, {situation.job.rank(number), wait.operation}, left)};
+    }
+  }
+  return {};
+}
+
+}  // namespace doctor

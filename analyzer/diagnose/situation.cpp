@@ -1,0 +1,95 @@
+#include "analyzer/diagnose/situation.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/thresholds.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+
+Duration Situation::quiet(const std::vector<int>& ranks) const {
+  std::optional<Duration> shortest;
+  for (const int number : ranks) {
+    if (const Rank* rank = job.rank(number)) {
+      shortest = std::min(shortest.value_or(Duration::max()), quiet_for(*rank, fates));
+    }
+  }
+  return shortest.value_or(Duration{});
+}
+
+bool Situation::settled(int rank) const {
+  const Rank* found = job.rank(rank);
+  return found != nullptr && found->current && (found->ended || found->unchanged_for >= kSecondLook);
+}
+
+bool Situation::died_waiting(const std::vector<int>& ranks) const {
+  return std::ranges::any_of(ranks, [&](int rank) { return fates.of(rank) == Fate::gave_up; });
+}
+
+bool Situation::anyone_blocked(const std::vector<int>& ranks) const {
+  return std::ranges::any_of(ranks, [&](int rank) {
+    return waits.contains(rank) &&
+           (fates.of(rank) == Fate::alive || (fates.of(rank) == Fate::ended && fates.stopped_from_outside));
+  });
+}
+
+void add_side(std::vector<Side>& sides, int rank, std::string doing, std::optional<Frame> location) {
+  const auto same = std::ranges::find_if(
+      sides, [&](const Side& side) { return side.doing == doing && side.location == location; });
+  if (same != sides.end()) {
+    same->ranks.push_back(rank);
+  } else {
+    sides.push_back({{rank}, std::move(doing), std::move(location)});
+  }
+}
+
+void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks, Finding& finding) {
+  for (const int rank : ranks) {
+    const Wait& wait = main_wait(situation.waits.at(rank));
+    std::string doing = describe(situation.job, *wait.operation);
+    if (!wait.need->absent.empty() && !is_point_to_point(wait.operation->kind)) {
+      doing += ", waiting for " + name_ranks(wait.need->absent);
+    }
+    add_side(finding.sides, rank, std::move(doing), location_of(wait.operation->stack));
+    finding.blocked_step = std::max<std::uint64_t>(finding.blocked_step.value_or(0), wait.operation->step);
+  }
+}
+
+bool grade_stall(const Situation& situation, Finding& finding) {
+  // Someone who interrupts a job after a short wait still wants to know what it was waiting for.
+  constexpr std::chrono::seconds kWorthTellingOnInterrupt{2};
+  const Duration timeout = situation.run.stall_timeout;
+  const Duration warning = std::min<Duration>(kStallWarning, timeout);
+
+  // The longest wait announces a stall, but it times out only if nobody in it is getting anywhere.
+  Duration longest{};
+  for (const int rank : finding.waiting_ranks) longest = std::max(longest, situation.quiet({rank}));
+  std::vector<int> everyone = finding.waiting_ranks;
+  everyone.insert(everyone.end(), finding.culprit_ranks.begin(), finding.culprit_ranks.end());
+  finding.blocked_for = situation.quiet(everyone);
+
+  const bool interrupted = situation.fates.stopped_from_outside;
+  const bool died =
+      situation.died_waiting(finding.waiting_ranks) || (situation.fates.teardown && longest >= warning);
+  if (!died && longest < (interrupted ? std::min<Duration>(kWorthTellingOnInterrupt, warning) : warning))
+    return false;
+  finding.certainty = Certainty::suspected;
+  finding.severity = died || finding.blocked_for >= timeout ? Severity::error : Severity::warning;
+  finding.effect = died && !situation.anyone_blocked(finding.waiting_ranks) ? Effect::crash : Effect::stall;
+  return true;
+}
+
+std::optional<Frame> location_of(const std::shared_ptr<const Stack>& stack) {
+  return stack ? stack->user : std::nullopt;
+}
+
+std::string stack_command(const Situation& situation, const Rank* rank) {
+  if (situation.run.over() || rank == nullptr || rank->ended || rank->state == ProcessState::unknown)
+    return "";
+  if (rank->state == ProcessState::stopped) return fmt::format("kill -CONT {}", rank->identity.pid);
+  return fmt::format("py-spy dump --pid {}", rank->identity.pid);
+}
+
+}  // namespace doctor

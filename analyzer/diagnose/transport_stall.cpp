@@ -1,0 +1,59 @@
+// Everyone issued the same thing and it does not finish, so the fault lies below the job's own code.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+// Where some members are out of sight, the wait is as likely to be for one of them.
+bool lacks_nobody(const std::vector<Wait>& waits) {
+  return std::ranges::all_of(
+      waits, [](const Wait& wait) { return wait.need->absent.empty() && !wait.need->uncertain; });
+}
+
+// The time since the last of its parties arrived, rather than since the first did.
+std::vector<int> parties_of(const Job& job, int rank, const Operation& op) {
+  if (is_collective(op.kind) || op.kind == OpKind::create_group) return *job.group(op.group)->members;
+  return {rank, job.peer_of(op).value_or(rank)};
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose_transport_stall(const Situation& situation) {
+  std::vector<int> inside;
+  for (const auto& [rank, waits] : situation.waits) {
+    if (lacks_nobody(waits)) inside.push_back(rank);
+  }
+  if (inside.empty()) return {};
+  const Operation& op = *situation.waits.at(inside[0]).front().operation;
+  const std::vector<int> parties = parties_of(situation.job, inside[0], op);
+  const int latest = std::ranges::min(parties, {}, [&](int rank) { return situation.quiet({rank}); });
+
+  Finding finding{.kind =
+                      op.kind == OpKind::create_group ? FindingKind::startup : FindingKind::transport_stall};
+  finding.waiting_ranks = situation.died_waiting(inside) ? inside : std::vector{latest};
+  if (!grade_stall(situation, finding)) return {};
+  finding.waiting_ranks = ranks_waiting_for(situation.waits, inside);
+  finding.waiting_ranks.insert(finding.waiting_ranks.end(), inside.begin(), inside.end());
+  std::ranges::sort(finding.waiting_ranks);
+
+  add_waiting_sides(situation, finding.waiting_ranks, finding);
+  finding.step = op.step;
+  finding.location = location_of(op.stack);
+  const char* outcome = finding.effect == Effect::crash ? "failed" : "does not finish";
+  finding.headline =
+      fmt::format("No rank diverged, but {} {} at step {}.",
+                  op.kind == OpKind::create_group ? "creating a group" : name_of(op.kind), outcome, op.step);
+  finding.summary =
+      fmt::format("Every member issued the same {}, and it {}.", describe(situation.job, op), outcome);
+  finding.advice =
+      "Look below the job's code: the network and its interface settings, firewalls, and the devices.";
+  finding.key = fmt::format("transport/{}/{}", op.id, inside[0]);
+  return {finding};
+}
+
+}  // namespace doctor

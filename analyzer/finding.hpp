@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/model.hpp"
+
+namespace doctor {
+
+enum class FindingKind : std::uint8_t {
+  collective_mismatch,
+  deadlock,
+  missing_rank,
+  rank_died,
+  startup,
+  transport_stall,
+};
+enum class Severity : std::uint8_t { error, warning };
+enum class Certainty : std::uint8_t { proven, suspected };
+enum class Verdict : std::uint8_t { healthy, faulty, inconclusive };
+
+// What a finding does to the job.
+enum class Effect : std::uint8_t {
+  hang,        // it is blocked for good
+  stall,       // it is blocked, and may yet go on
+  crash,       // it has ended, or is ending
+  wrong_data,  // it went on
+};
+
+// Ranks that are doing the same thing, as one line of the report.
+struct Side {
+  std::vector<int> ranks;
+  std::string doing;
+  std::optional<Frame> location;
+};
+
+struct Finding {
+  FindingKind kind = FindingKind::collective_mismatch;
+  Severity severity = Severity::error;
+  Certainty certainty = Certainty::suspected;
+  Effect effect = Effect::stall;
+  bool resolved = false;
+  std::vector<int> culprit_ranks;
+  std::vector<int> waiting_ranks;
+  std::optional<std::uint64_t> step;
+  std::optional<std::uint64_t> blocked_step;
+  std::optional<Frame> location;
+  std::string headline;
+  std::string summary;
+  std::string advice;
+  std::vector<Side> sides;
+  std::string next_command;  // empty if there is nothing better than a closer look at the evidence
+  Duration blocked_for{};
+  int job = 0;      // which of the run's jobs and attempts, from 0
+  std::string key;  // the same while the same thing is wrong, from one analysis to the next
+};
+
+struct RankSummary {
+  int job = 0;
+  int rank = 0;
+  std::optional<Identity> identity;  // empty if no process was seen for this rank
+  std::string state;
+  std::uint64_t steps = 0;
+  std::uint64_t operations = 0;
+  std::uint64_t lost_records = 0;
+};
+
+struct Report {
+  Verdict verdict = Verdict::inconclusive;
+  bool running = false;
+  std::vector<Finding> findings;  // root cause first
+  std::vector<RankSummary> ranks;
+  std::vector<std::string> gaps;  // why the job cannot be called healthy
+  std::vector<std::string> notes;
+};
+
+}  // namespace doctor

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <boost/container_hash/hash.hpp>
+#include <cstdint>
+
+namespace doctor {
+
+// For comparing things within one analysis. These hashes are never stored.
+template <typename... Parts>
+std::uint64_t hash_of(const Parts&... parts) {
+  std::size_t hash = 0;
+  ((boost::hash_combine(hash, parts), hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15), ...);
+  return hash;
+}
+
+}  // namespace doctor

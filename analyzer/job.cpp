@@ -1,0 +1,125 @@
+#include "analyzer/job.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+namespace doctor {
+namespace {
+
+const Identity& identity_of(const Job& job) {
+  return job.ranks.begin()->second->identity;
+}
+
+bool same_launch(const Identity& a, const Identity& b) {
+  return a.size == b.size && a.attempt == b.attempt && a.launch == b.launch;
+}
+
+// A script may run one job after another on the same port.
+bool can_join(const Job& job, const Rank& rank) {
+  return !job.ranks.contains(rank.number()) && std::ranges::any_of(job.ranks, [&](const auto& entry) {
+    return !entry.second->ended || *entry.second->ended > rank.started;
+  });
+}
+
+void place(std::vector<Job>& jobs, const Rank& rank) {
+  const auto latest = std::find_if(jobs.rbegin(), jobs.rend(), [&](const Job& job) {
+    const Identity& other = identity_of(job);
+    return other.size == rank.identity.size && other.attempt == rank.identity.attempt &&
+           other.rendezvous == rank.identity.rendezvous;
+  });
+  Job& job = latest != jobs.rend() && can_join(*latest, rank) ? *latest : jobs.emplace_back();
+  job.size = rank.identity.size;
+  job.ranks[rank.number()] = &rank;
+}
+
+// A process that only has a launcher's variables stands for a rank that has not joined, if it was there
+// when the others were. Of several, the newest is the rank: the older ones are what started it.
+void fill_gaps(Job& job, const std::vector<const Rank*>& claims) {
+  const Identity identity = identity_of(job);
+  Time first_start = Time::max();
+  Time last_end = Time::min();
+  for (const auto& [number, rank] : job.ranks) {
+    first_start = std::min(first_start, rank->started);
+    last_end = std::max(last_end, rank->ended.value_or(Time::max()));
+  }
+  for (const Rank* claim : claims | std::views::reverse) {
+    const bool left_before = claim->ended && *claim->ended < first_start && claim->exit_code == 0;
+    if (same_launch(identity, claim->identity) && claim->started < last_end && !left_before) {
+      job.ranks.emplace(claim->number(), claim);
+    }
+  }
+}
+
+}  // namespace
+
+const Rank* Job::rank(int number) const {
+  const auto found = ranks.find(number);
+  return found != ranks.end() ? found->second : nullptr;
+}
+
+const Group* Job::group(GroupKey key) const {
+  const auto found = groups.find(key);
+  return found != groups.end() ? found->second : nullptr;
+}
+
+std::optional<int> Job::peer_of(const Operation& op) const {
+  const Group* in = group(op.group);
+  if (in == nullptr || op.peer < 0 || std::cmp_greater_equal(op.peer, in->members->size()))
+    return std::nullopt;
+  return (*in->members)[op.peer];
+}
+
+std::vector<Job> find_jobs(const Evidence& evidence) {
+  std::vector<const Rank*> joined;
+  std::vector<const Rank*> claims;
+  for (const Rank& rank : evidence.ranks) {
+    if (rank.number() < 0 || rank.number() >= rank.identity.size) continue;
+    (rank.identity.joined() ? joined : claims).push_back(&rank);
+  }
+  std::ranges::stable_sort(joined, {}, &Rank::started);
+  std::ranges::stable_sort(claims, {}, &Rank::started);
+
+  std::vector<Job> jobs;
+  for (const Rank* rank : joined.empty() ? claims : joined) place(jobs, *rank);
+  for (auto job = jobs.begin(); job != jobs.end(); ++job) {
+    if (!joined.empty()) fill_gaps(*job, claims);
+    for (const auto& [number, rank] : job->ranks) {
+      for (const Group& group : rank->groups) job->groups.emplace(group.key, &group);
+    }
+    job->restarted = std::any_of(job + 1, jobs.end(), [&](const Job& later) {
+      return identity_of(later).attempt > identity_of(*job).attempt;
+    });
+  }
+  return jobs;
+}
+
+std::optional<std::uint64_t> issued_on(const Rank& rank, const Channel& channel) {
+  if (const auto found = rank.issued.find(channel); found != rank.issued.end()) return found->second;
+  if ((rank.flags & (process_flag::kCountersFull | process_flag::kCatalogFull)) != 0) return std::nullopt;
+  return 0;
+}
+
+const Group* find_group(const Rank& rank, GroupKey key) {
+  const auto found = std::ranges::find(rank.groups, key, &Group::key);
+  return found != rank.groups.end() ? &*found : nullptr;
+}
+
+const Operation* find_operation(const Rank& rank, const Channel& channel, std::uint64_t position) {
+  const auto matches = [&](const Operation& op) {
+    return op.position == position && channel_of(op) == channel;
+  };
+  for (const OpenOperation& open : rank.open) {
+    if (matches(open.operation)) return &open.operation;
+  }
+  const auto found = std::find_if(rank.history.rbegin(), rank.history.rend(), matches);
+  return found != rank.history.rend() ? &*found : nullptr;
+}
+
+std::optional<int> rank_in_group(const Group& group, int rank) {
+  const auto found = std::ranges::find(*group.members, rank);
+  if (found == group.members->end()) return std::nullopt;
+  return static_cast<int>(found - group.members->begin());
+}
+
+}  // namespace doctor

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "analyzer/model.hpp"
+
+namespace doctor {
+
+// The ranks of one attempt at one job. It points into the evidence.
+struct Job {
+  int size = 0;
+  std::map<int, const Rank*> ranks;
+  std::unordered_map<GroupKey, const Group*> groups;
+  bool restarted = false;  // its launcher went on to another attempt
+
+  // Null if no process was seen for this rank.
+  [[nodiscard]] const Rank* rank(int number) const;
+  [[nodiscard]] const Group* group(GroupKey key) const;
+  // The global rank that a send, a receive or a rooted collective names.
+  [[nodiscard]] std::optional<int> peer_of(const Operation& op) const;
+};
+
+// Partitions the processes by rendezvous and attempt, oldest job first.
+std::vector<Job> find_jobs(const Evidence& evidence);
+
+// Empty if the evidence cannot tell.
+std::optional<std::uint64_t> issued_on(const Rank& rank, const Channel& channel);
+const Group* find_group(const Rank& rank, GroupKey key);
+const Operation* find_operation(const Rank& rank, const Channel& channel, std::uint64_t position);
+std::optional<int> rank_in_group(const Group& group, int rank);
+
+}  // namespace doctor

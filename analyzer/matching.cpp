@@ -1,0 +1,170 @@
+#include "analyzer/matching.hpp"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <span>
+#include <utility>
+
+#include "analyzer/compatibility.hpp"
+
+namespace doctor {
+namespace {
+
+// One rank's operations on one channel, by position.
+using Sequence = std::vector<const Operation*>;
+using Sequences = std::map<Channel, Sequence>;
+
+Sequences sequences_of(const Rank& rank) {
+  Sequences sequences;
+  const auto add = [&](const Operation& op) {
+    if (op.position != kNoPosition) sequences[channel_of(op)].push_back(&op);
+  };
+  for (const OpenOperation& open : rank.open) {
+    if (rank.history.empty() || open.operation.id < rank.history.front().id) add(open.operation);
+  }
+  for (const Operation& op : rank.history) {
+    // A call that threw took no position. But if it was the rank's last, it is what the rank meant to do.
+    if (op.outcome != Outcome::raised || (rank.exception && op.ended >= rank.last_progress)) add(op);
+  }
+  for (Sequence& sequence : sequences | std::views::values) {
+    if (!std::ranges::is_sorted(sequence, {}, &Operation::position)) {
+      std::ranges::stable_sort(sequence, {}, &Operation::position);
+    }
+  }
+  return sequences;
+}
+
+struct Cursor {
+  const Rank* rank;
+  std::size_t member;
+  std::span<const Operation* const> rest;
+};
+
+// Moves every cursor past the lowest position that any has, and returns what was there.
+void take_next(std::vector<Cursor>& cursors, std::vector<Suspect>& parties,
+               std::vector<std::size_t>& members) {
+  std::uint64_t position = kNoPosition;
+  for (const Cursor& cursor : cursors) {
+    if (!cursor.rest.empty()) position = std::min(position, cursor.rest.front()->position);
+  }
+  parties.clear();
+  members.clear();
+  for (Cursor& cursor : cursors) {
+    if (cursor.rest.empty() || cursor.rest.front()->position != position) continue;
+    parties.push_back({cursor.rank, cursor.rest.front()});
+    members.push_back(cursor.member);
+    cursor.rest = cursor.rest.subspan(1);
+  }
+}
+
+void compare_pairs(const std::vector<std::size_t>& known, const std::vector<std::size_t>& members,
+                   Conflict& conflict) {
+  for (const std::size_t sender : known) {
+    for (const std::size_t receiver : known) {
+      if (bytes_sent(*conflict.parties[sender].operation, members[receiver]) !=
+          bytes_expected(*conflict.parties[receiver].operation, members[sender])) {
+        conflict.pairs.emplace_back(sender, receiver);
+      }
+    }
+  }
+}
+
+bool plainly_agree(const std::vector<Suspect>& parties, std::size_t size) {
+  const Operation& first = *parties[0].operation;
+  const auto terms = terms_of(first, size);
+  return std::ranges::all_of(parties, [&](const Suspect& party) {
+    const Operation& op = *party.operation;
+    return !op.has(op_flag::kUneven) && op.bytes() == first.bytes() && terms_of(op, size) == terms;
+  });
+}
+
+std::optional<Conflict> compare_collective(const Group& group, const std::vector<Suspect>& parties,
+                                           const std::vector<std::size_t>& members) {
+  const std::size_t size = group.members->size();
+  if (plainly_agree(parties, size)) return std::nullopt;
+  Conflict conflict{.group = &group, .position = parties[0].operation->position, .parties = parties};
+  std::map<Terms, std::vector<std::size_t>> camps;
+  for (std::size_t i = 0; i < parties.size(); ++i) {
+    if (const auto terms = terms_of(*parties[i].operation, size)) camps[*terms].push_back(i);
+  }
+  if (camps.size() == 1 && camps.begin()->first.kind == OpKind::all_to_all) {
+    compare_pairs(camps.begin()->second, members, conflict);
+  }
+  if (camps.size() < 2) return conflict.pairs.empty() ? std::nullopt : std::optional(conflict);
+
+  conflict.completes = std::ranges::all_of(camps | std::views::keys, [&](const Terms& terms) {
+    return terms.on_the_wire() == camps.begin()->first.on_the_wire();
+  });
+  for (auto& camp : camps | std::views::values) conflict.camps.push_back(std::move(camp));
+  std::ranges::stable_sort(conflict.camps, std::greater{}, &std::vector<std::size_t>::size);
+  return conflict;
+}
+
+std::optional<Conflict> compare_message(const Group& group, const std::vector<Suspect>& parties,
+                                        const std::vector<std::size_t>& /*members*/) {
+  if (message_fits(*parties[0].operation, *parties[1].operation)) return std::nullopt;
+  return Conflict{
+      .group = &group, .position = parties[0].operation->position, .parties = parties, .camps = {{0}, {1}}};
+}
+
+// A device does not say when it has finished, but a rank that has taken two more steps has got past.
+bool got_past(const Suspect& party) {
+  const Operation& op = *party.operation;
+  if (op.outcome == Outcome::completed) return true;
+  return op.outcome == Outcome::unknown && (party.rank->steps >= op.step + 2 || party.rank->exit_code == 0);
+}
+
+template <typename Compare>
+void scan(const Group& group, std::vector<Cursor> cursors, Compare compare,
+          std::vector<Conflict>& conflicts) {
+  std::vector<Suspect> parties;
+  std::vector<std::size_t> members;
+  bool passed_one = false;
+  while (take_next(cursors, parties, members), !parties.empty()) {
+    auto conflict = parties.size() > 1 ? compare(group, parties, members) : std::nullopt;
+    if (!conflict) continue;
+    conflict->completes = conflict->completes || std::ranges::all_of(parties, got_past);
+    const bool blocks = !conflict->completes;
+    if (blocks || !std::exchange(passed_one, true)) conflicts.push_back(std::move(*conflict));
+    if (blocks) return;
+  }
+}
+
+}  // namespace
+
+std::vector<Conflict> find_conflicts(const Job& job) {
+  std::map<int, Sequences> sequences;
+  for (const auto& [number, rank] : job.ranks) sequences[number] = sequences_of(*rank);
+  const auto add_cursor = [&](std::vector<Cursor>& cursors, int rank, std::size_t member,
+                              const Channel& channel) {
+    const auto of_rank = sequences.find(rank);
+    if (of_rank == sequences.end()) return;
+    const auto found = of_rank->second.find(channel);
+    if (found != of_rank->second.end()) cursors.push_back({job.rank(rank), member, found->second});
+  };
+
+  std::vector<Conflict> conflicts;
+  for (const auto& [key, group] : job.groups) {
+    std::vector<Cursor> cursors;
+    for (std::size_t i = 0; i < group->members->size(); ++i)
+      add_cursor(cursors, (*group->members)[i], i, {key});
+    scan(*group, std::move(cursors), compare_collective, conflicts);
+  }
+  for (const auto& [sender, of_rank] : sequences) {
+    for (const auto& [channel, sends] : of_rank) {
+      const auto receiver = channel.lane == Lane::send ? job.peer_of(*sends.front()) : std::nullopt;
+      if (!receiver || job.rank(*receiver) == nullptr) continue;
+      const Group& group = *job.group(channel.group);
+      // Receives from anyone take messages out of turn.
+      if (issued_on(*job.rank(*receiver), {channel.group, Lane::recv, kAnyPeer, channel.tag}) != 0) continue;
+      std::vector<Cursor> cursors{{job.rank(sender), 0, sends}};
+      add_cursor(cursors, *receiver, 1,
+                 {channel.group, Lane::recv, rank_in_group(group, sender).value_or(-2), channel.tag});
+      scan(group, std::move(cursors), compare_message, conflicts);
+    }
+  }
+  return conflicts;
+}
+
+}  // namespace doctor

@@ -1,0 +1,173 @@
+// The evidence, whatever it was read from. Plain values: readers fill them in, and analyze() reads them.
+#pragma once
+
+#include <chrono>
+#include <compare>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tracer/ring/vocabulary.hpp"
+
+namespace doctor {
+
+using Duration = std::chrono::nanoseconds;
+using Time = std::chrono::nanoseconds;  // on the monotonic clock of the host that ran the rank
+
+struct Frame {
+  std::string file;
+  int line = 0;
+  std::string function;
+  bool operator==(const Frame&) const = default;
+};
+
+struct Stack {
+  std::uint64_t hash = 0;     // of every frame; the same on each rank that runs the same line the same way
+  std::optional<Frame> user;  // the innermost frame that is not a library's
+};
+
+// The same on every member, and different for a group that was destroyed and created again.
+using GroupKey = std::uint64_t;
+constexpr GroupKey kUnknownGroup = 0;
+
+struct Group {
+  GroupKey key = kUnknownGroup;
+  int world = 0;  // how many times the job had initialised its default group before
+  std::string name;
+  std::string description;
+  std::string lane;  // the back end, for the device side of a group that has two
+  std::shared_ptr<const std::vector<int>> members;  // global ranks, by rank within the group
+  std::shared_ptr<const Stack> stack;
+  std::optional<Time> destroyed;
+
+  [[nodiscard]] bool is_world() const { return name == "world"; }
+};
+
+struct Details {
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> send_sizes;  // bytes by member, when they are uneven
+  std::vector<std::int64_t> recv_sizes;
+};
+
+struct Operation {
+  std::uint64_t id = 0;  // rises in the order of issue
+  GroupKey group = kUnknownGroup;
+  std::uint64_t position = kNoPosition;
+  std::uint64_t count = 0;
+  Time issued{};
+  Time ended{};
+  std::shared_ptr<const Stack> stack;
+  std::shared_ptr<Details> details;
+  std::int32_t peer = 0;  // within the group
+  std::int32_t tag = 0;
+  std::uint32_t step = 0;
+  std::uint16_t thread = 0;
+  OpKind kind = OpKind::unknown;
+  Dtype dtype = Dtype::other;
+  std::uint8_t item_size = 0;
+  Reduction reduction = Reduction::none;
+  std::uint8_t flags = 0;
+  Outcome outcome = Outcome::unknown;
+
+  [[nodiscard]] std::uint64_t bytes() const { return count * item_size; }
+  [[nodiscard]] std::uint64_t site() const { return stack ? stack->hash : 0; }
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+};
+
+struct OpenOperation {
+  Operation operation;
+  std::uint8_t flags = 0;
+  std::uint16_t wait_thread = 0;
+  Time wait_began{};
+
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+};
+
+// A sequence within which operations are matched by position.
+struct Channel {
+  GroupKey group = kUnknownGroup;
+  Lane lane = Lane::collective;
+  std::int32_t peer = 0;
+  std::int32_t tag = 0;
+  auto operator<=>(const Channel&) const = default;
+};
+
+inline Channel channel_of(const Operation& op) {
+  if (!is_point_to_point(op.kind)) return {op.group};
+  return {op.group, op.kind == OpKind::send ? Lane::send : Lane::recv, op.peer, op.tag};
+}
+
+struct Identity {
+  int rank = -1;
+  int size = 0;
+  int attempt = 0;
+  std::string launch;      // the launcher's port
+  std::string rendezvous;  // the port or file at which it joined
+  std::string host;
+  std::string tracer;  // native, portable or steps; empty until it calls init_process_group
+  std::int64_t pid = 0;
+  bool one_host = false;      // every rank of its job is known to be on this host
+  bool will_restart = false;  // its launcher has restarts left
+
+  [[nodiscard]] bool joined() const { return tracer == "native" || tracer == "portable"; }
+};
+
+struct Exception {
+  Time time{};
+  std::string type;
+  std::string message;
+  std::shared_ptr<const Stack> stack;
+};
+
+// Stored in dumps: never renumber.
+enum class ProcessState : std::uint8_t { unknown, running, stopped, ended };
+
+// One process that is, or claims to be, a rank.
+struct Rank {
+  Identity identity;
+  std::vector<Group> groups;  // in the order of creation, including those that it is not a member of
+  std::map<Channel, std::uint64_t> issued;
+  std::deque<Operation> history;  // the most recent operations
+  std::vector<OpenOperation> open;
+  std::uint64_t steps = 0;
+  std::uint64_t flags = 0;
+  std::uint64_t lost_records = 0;
+
+  Time started{};
+  Time last_progress{};  // the last issue, completion or step
+  Time observed{};
+  Duration unchanged_for{};  // between the first and the latest look that found it exactly like this
+  bool current = true;       // false if its evidence stops early, so that it shows presence but not absence
+
+  ProcessState state = ProcessState::unknown;
+  std::optional<Exception> exception;
+  std::optional<Time> exit_called;
+  std::optional<Time> ended;
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+
+  [[nodiscard]] int number() const { return identity.rank; }
+};
+
+// What the monitor knows about the command as a whole.
+struct RunFacts {
+  Duration stall_timeout = std::chrono::seconds(300);
+  std::optional<int> exit_status;
+  std::optional<Time> interrupted;  // when the monitor was told to stop
+  bool aborted = false;             // the monitor ended the job; the evidence is from just before
+  bool cut_short = false;           // the monitor died, and nobody has seen the job since
+
+  [[nodiscard]] bool over() const { return exit_status || aborted || cut_short; }
+};
+
+struct Evidence {
+  std::vector<Rank> ranks;
+  RunFacts run;
+  std::vector<std::string> damage;  // what could not be read
+};
+
+}  // namespace doctor

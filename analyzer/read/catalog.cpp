@@ -1,0 +1,160 @@
+#include "analyzer/read/catalog.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <iterator>
+#include <map>
+#include <sstream>
+
+#include "analyzer/hash.hpp"
+
+namespace doctor {
+namespace {
+
+constexpr std::int64_t kMaxRanks = 1 << 20;
+
+std::vector<std::int64_t> numbers_in(std::string text) {
+  std::ranges::replace(text, ':', ' ');
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::int64_t>(stream), {}};
+}
+
+// From `first:count:stride` runs. Empty if they are not ranks of a job of this size.
+std::vector<int> members_in(const std::string& runs, int size) {
+  const std::vector<std::int64_t> numbers = numbers_in(runs);
+  if (std::ranges::any_of(numbers, [&](std::int64_t number) { return number < 0 || number > size; }))
+    return {};
+  std::vector<int> members;
+  for (std::size_t i = 0; i + 2 < numbers.size(); i += 3) {
+    for (std::int64_t n = 0; n < numbers[i + 1]; ++n) {
+      const std::int64_t member = numbers[i] + n * numbers[i + 2];
+      if (member >= size || std::ssize(members) == size) return {};
+      members.push_back(static_cast<int>(member));
+    }
+  }
+  return members;
+}
+
+bool is_tracers(const Frame& frame) {
+  return frame.file.find("/nccl_doctor_tracer/") != std::string::npos;
+}
+
+bool is_users(const Frame& frame, const std::string& torch_folder) {
+  for (const char* library :
+       {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"}) {
+    if (frame.file.find(library) != std::string::npos) return false;
+  }
+  const bool generated = frame.file.starts_with('<') && frame.file != "<string>" && frame.file != "<stdin>";
+  return !generated && (torch_folder.empty() || !frame.file.starts_with(torch_folder + '/'));
+}
+
+}  // namespace
+
+class Catalog::Fields {
+ public:
+  explicit Fields(const std::string& text) {
+    std::istringstream stream(text);
+    for (std::string name, value; std::getline(stream, name, '=') && std::getline(stream, value, '\0');) {
+      values_[name] = value;
+    }
+  }
+
+  [[nodiscard]] std::string text(const std::string& name) const {
+    const auto found = values_.find(name);
+    return found != values_.end() ? found->second : "";
+  }
+
+  template <typename Number = int>
+  [[nodiscard]] Number number(const std::string& name, Number otherwise = 0) const {
+    const std::string digits = text(name);
+    std::from_chars(digits.data(), digits.data() + digits.size(), otherwise);
+    return otherwise;
+  }
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+// Ids rise with time, and an entry refers only to earlier ones.
+void Catalog::add(const std::vector<ring::Entry>& entries, Rank& rank) {
+  for (const ring::Entry& entry : entries) add_entry(entry, rank);
+}
+
+void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
+  const Fields fields(entry.text);
+  switch (entry.kind) {
+    case EntryKind::identity:
+      if (fields.number("size") > kMaxRanks) break;
+      rank.identity = {.rank = fields.number("rank", -1),
+                       .size = fields.number("size"),
+                       .attempt = fields.number("attempt"),
+                       .launch = fields.text("launch"),
+                       .rendezvous = fields.text("rendezvous"),
+                       .host = fields.text("host"),
+                       .tracer = fields.text("tracer"),
+                       .pid = rank.identity.pid,
+                       .one_host = fields.number("one_host") != 0,
+                       .will_restart = fields.number("will_restart") != 0};
+      torch_folder_ = fields.text("torch");
+      break;
+    case EntryKind::frame:
+      frames_[entry.id] = {fields.text("file"), fields.number("line"), fields.text("function")};
+      break;
+    case EntryKind::stack:
+      add_stack(entry.id, fields);
+      break;
+    case EntryKind::group:
+      add_group(entry.id, fields, rank);
+      break;
+    case EntryKind::group_end:
+      for (const std::int64_t id : numbers_in(fields.text("groups"))) {
+        const auto ended = std::ranges::find(rank.groups, group(static_cast<std::uint32_t>(id)), &Group::key);
+        if (ended != rank.groups.end()) ended->destroyed = Time(fields.number<std::int64_t>("time"));
+      }
+      break;
+    case EntryKind::exception:
+      rank.exception = {Time(fields.number<std::int64_t>("time")), fields.text("type"),
+                        fields.text("message"), stack(fields.number("stack"))};
+      break;
+  }
+}
+
+void Catalog::add_stack(std::uint32_t id, const Fields& fields) {
+  Stack stack;
+  for (const std::int64_t frame_id : numbers_in(fields.text("frames"))) {
+    const auto found = frames_.find(static_cast<std::uint32_t>(frame_id));
+    if (found == frames_.end() || is_tracers(found->second)) continue;
+    const Frame& frame = found->second;
+    stack.hash = hash_of(stack.hash, frame.file, frame.line, frame.function);
+    if (!stack.user && is_users(frame, torch_folder_)) stack.user = frame;
+  }
+  stacks_[id] = std::make_shared<const Stack>(std::move(stack));
+}
+
+void Catalog::add_group(std::uint32_t id, const Fields& fields, Rank& rank) {
+  const std::string runs = fields.text("members");
+  auto& members = member_lists_[runs];
+  if (!members) members = std::make_shared<const std::vector<int>>(members_in(runs, rank.identity.size));
+  if (members->empty() || groups_.contains(id)) return;
+  Group group{.world = fields.number("world"),
+              .name = fields.text("name"),
+              .description = fields.text("description"),
+              .lane = fields.text("lane"),
+              .members = members,
+              .stack = stack(fields.number("stack"))};
+  group.key = groups_[id] =
+      hash_of(group.world, group.name, runs, fields.number("occurrence"), group.lane) | 1;
+  rank.groups.push_back(std::move(group));
+}
+
+GroupKey Catalog::group(std::uint32_t id) const {
+  const auto found = groups_.find(id);
+  return found != groups_.end() ? found->second : kUnknownGroup;
+}
+
+std::shared_ptr<const Stack> Catalog::stack(std::uint32_t id) const {
+  const auto found = stacks_.find(id);
+  return found != stacks_.end() ? found->second : nullptr;
+}
+
+}  // namespace doctor

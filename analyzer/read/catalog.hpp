@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "analyzer/model.hpp"
+#include "tracer/ring/reader.hpp"
+
+namespace doctor {
+
+// Turns a ring's catalog entries into a rank's identity, groups and exception, and resolves the ids
+// by which records refer to groups and stacks. An entry that makes no sense is ignored.
+class Catalog {
+ public:
+  void add(const std::vector<ring::Entry>& entries, Rank& rank);
+
+  [[nodiscard]] GroupKey group(std::uint32_t id) const;
+  [[nodiscard]] std::shared_ptr<const Stack> stack(std::uint32_t id) const;
+
+ private:
+  class Fields;
+  void add_entry(const ring::Entry& entry, Rank& rank);
+  void add_stack(std::uint32_t id, const Fields& fields);
+  void add_group(std::uint32_t id, const Fields& fields, Rank& rank);
+
+  std::unordered_map<std::uint32_t, Frame> frames_;
+  std::unordered_map<std::uint32_t, std::shared_ptr<const Stack>> stacks_;
+  std::unordered_map<std::uint32_t, GroupKey> groups_;
+  std::unordered_map<std::string, std::shared_ptr<const std::vector<int>>> member_lists_;
+  std::string torch_folder_;
+};
+
+}  // namespace doctor

@@ -1,0 +1,57 @@
+// A dump is the folder in which one monitor saved one run: run.json, and a trace for each process.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <stdexcept>
+#include <vector>
+
+#include "analyzer/read/rank_decoder.hpp"
+#include "analyzer/read/run_file.hpp"
+
+namespace doctor {
+
+constexpr const char* kTraceExtension = ".trace";
+
+// The input holds no evidence that we can use.
+struct UnusableInput : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The dumps at or a little below `paths`, newest first. A file stands for the folder that it is in.
+std::vector<std::filesystem::path> find_dumps(const std::vector<std::filesystem::path>& paths);
+
+class Dump {
+ public:
+  // Reads what it can. The rest is noted in the evidence.
+  explicit Dump(const std::filesystem::path& folder);
+
+  [[nodiscard]] const RunFile& run() const { return run_; }
+  [[nodiscard]] bool finished() const { return run_.facts.over(); }
+
+  // Adds a later look at one of the run's processes.
+  void add(const ring::Process& process, const Look& look);
+  // `monitored` says that the run's monitor is still at work, so that an unfinished file is no damage.
+  Evidence take_evidence(bool monitored);
+
+ private:
+  struct Traced {
+    RankDecoder decoder;
+    Rank rank;
+    bool complete = false;
+    std::string file;
+    std::string problem;
+  };
+
+  void read_file(const std::filesystem::path& path);
+  void date_unwatched_deaths(Evidence& evidence) const;
+
+  std::filesystem::path folder_;
+  RunFile run_;
+  bool has_run_file_ = false;
+  std::map<std::pair<std::uint64_t, std::int64_t>, Traced> processes_;
+  std::map<std::string, std::vector<std::string>> unreadable_;  // files, by what is wrong with them
+  Time last_seen_alive_{};
+};
+
+}  // namespace doctor

@@ -1,0 +1,151 @@
+#include "analyzer/read/rank_decoder.hpp"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace doctor {
+namespace {
+
+Time time_of(std::uint64_t nanoseconds) {
+  constexpr std::uint64_t kLatest = std::uint64_t{1} << 62;  // leaves room for sums and differences
+  return Time(std::min(nanoseconds, kLatest));
+}
+
+std::deque<Operation>::iterator place_of(std::deque<Operation>& history, std::uint64_t id) {
+  if (history.empty() || history.back().id < id) return history.end();
+  if (history.back().id == id) return history.end() - 1;
+  return std::ranges::lower_bound(history, id, {}, &Operation::id);
+}
+
+Operation* find(Rank& rank, std::uint64_t id) {
+  const auto place = place_of(rank.history, id);
+  return place != rank.history.end() && place->id == id ? &*place : nullptr;
+}
+
+void insert(Rank& rank, const Operation& op) {
+  rank.last_progress = std::max(rank.last_progress, op.issued);
+  const auto place = place_of(rank.history, op.id);
+  if (place != rank.history.end() && place->id == op.id) return;
+  rank.history.insert(place, op);
+  if (rank.history.size() > kHistory) rank.history.pop_front();
+}
+
+// Values that have not arrived are -1.
+void add_values(const ring::Event& event, Operation& op, int world_size) {
+  constexpr std::size_t kMaxDimensions = 64;
+  const std::size_t count = std::min<std::size_t>(event.value, event.values.size());
+  const std::size_t end = event.offset + count;
+  if (end > (event.type == ring::RecordType::shape ? kMaxDimensions : static_cast<std::size_t>(world_size)))
+    return;
+  if (!op.details) op.details = std::make_shared<Details>();
+  auto& values = event.type == ring::RecordType::shape        ? op.details->shape
+                 : event.type == ring::RecordType::send_sizes ? op.details->send_sizes
+                                                              : op.details->recv_sizes;
+  values.resize(std::max(values.size(), end), -1);
+  std::copy_n(event.values.begin(), count, values.begin() + event.offset);
+}
+
+void apply_probe(const Probe& probe, const ring::Totals& totals, Rank& rank) {
+  rank.steps = totals.steps;
+  rank.flags = totals.flags;
+  rank.lost_records = totals.lost;
+  rank.observed = time_of(probe.observed);
+  rank.unchanged_for = time_of(probe.unchanged_for);
+  rank.state = probe.state;
+  if (totals.exit_time != 0) {
+    rank.exit_called = time_of(totals.exit_time);
+    rank.exit_code = static_cast<int>(totals.exit_code & 0xff);
+  }
+  if (probe.state != ProcessState::ended) return;
+  rank.ended = probe.ended != 0 ? time_of(probe.ended) : rank.exit_called;
+  if (probe.wait_status < 0) return;
+  if (WIFSIGNALED(probe.wait_status)) {
+    rank.signal = WTERMSIG(probe.wait_status);
+    rank.exit_code.reset();
+  } else {
+    rank.exit_code = WEXITSTATUS(probe.wait_status);
+  }
+}
+
+}  // namespace
+
+Operation RankDecoder::decode(std::uint64_t id, const ring::Issue& issue) const {
+  const GroupKey group = catalog_.group(issue.group);
+  return {.id = id,
+          .group = group,
+          .position = group != kUnknownGroup ? issue.position : kNoPosition,
+          .count = issue.count,
+          .issued = time_of(issue.time),
+          .stack = catalog_.stack(issue.stack),
+          .peer = issue.peer,
+          .tag = issue.tag,
+          .step = issue.step,
+          .thread = issue.thread,
+          .kind = issue.kind,
+          .dtype = issue.dtype,
+          .item_size = issue.item_size,
+          .reduction = issue.reduction,
+          .flags = issue.flags};
+}
+
+void RankDecoder::apply_record(const ring::Record& record, Rank& rank) {
+  using enum ring::RecordType;
+  const auto event = std::bit_cast<ring::Event>(record.payload);
+  const Time time = time_of(event.time);
+  if (event.type == issue)
+    return insert(rank, decode(record.index + 1, std::bit_cast<ring::Issue>(record.payload)));
+  if (event.type == step) rank.last_progress = std::max(rank.last_progress, time);
+
+  Operation* op = event.type != step ? find(rank, event.subject) : nullptr;
+  if (event.type == shape || event.type == send_sizes || event.type == recv_sizes) {
+    if (op != nullptr) add_values(event, *op, rank.identity.size);
+  } else if (event.type == wait_begin) {
+    if (op != nullptr && op->has(op_flag::kUnlisted) && op->outcome == Outcome::unknown) {
+      unlisted_[op->id] = {*op, event.value, event.thread, time};
+    }
+  } else if (event.type == wait_end || event.type == finish) {
+    unlisted_.erase(event.subject);
+    const auto outcome = static_cast<Outcome>(event.value);
+    if (outcome == Outcome::completed) rank.last_progress = std::max(rank.last_progress, time);
+    if (op != nullptr && op->outcome == Outcome::unknown && outcome != Outcome::unknown) {
+      op->outcome = outcome;
+      op->ended = time;
+    }
+  }
+}
+
+void RankDecoder::apply_open(const std::vector<ring::Open>& table, Rank& rank) {
+  rank.open.clear();
+  for (const ring::Open& open : table) {
+    const Operation listed = decode(open.id, open.issue);
+    insert(rank, listed);
+    const Operation* known = find(rank, open.id);
+    if (known != nullptr && known->outcome != Outcome::unknown) continue;
+    rank.open.push_back({known != nullptr ? *known : listed, static_cast<std::uint8_t>(open.flags),
+                         static_cast<std::uint16_t>(open.wait_thread), time_of(open.wait_began)});
+  }
+  std::ranges::copy(unlisted_ | std::views::values, std::back_inserter(rank.open));
+}
+
+void RankDecoder::apply(const ring::Process& process, const Look& look, Rank& rank) {
+  rank.identity.pid = process.pid;
+  rank.started = time_of(process.attached_at);
+  rank.last_progress = std::max(rank.last_progress, rank.started);
+  catalog_.add(look.reading.entries, rank);
+  // The end of one of those waits may be among what was lost.
+  if (look.probe && look.reading.totals.lost > rank.lost_records) unlisted_.clear();
+  for (const ring::Record& record : look.reading.records) apply_record(record, rank);
+  rank.current = look.probe.has_value();
+  if (!look.probe) return;
+
+  apply_open(look.reading.open, rank);
+  rank.issued.clear();
+  for (const auto& [channel, issued] : look.reading.counts) {
+    rank.issued[{catalog_.group(channel.group), channel.lane, channel.peer, channel.tag}] = issued;
+  }
+  apply_probe(*look.probe, look.reading.totals, rank);
+}
+
+}  // namespace doctor

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+
+#include "analyzer/read/catalog.hpp"
+#include "analyzer/read/trace_file.hpp"
+
+namespace doctor {
+
+// The operations that a rank's history keeps. Older ones are forgotten unless they are still open.
+constexpr std::size_t kHistory = 8192;
+
+// Brings a Rank up to date with each look at its ring. Seeing the same records twice does no harm.
+class RankDecoder {
+ public:
+  void apply(const ring::Process& process, const Look& look, Rank& rank);
+
+ private:
+  [[nodiscard]] Operation decode(std::uint64_t id, const ring::Issue& issue) const;
+  void apply_record(const ring::Record& record, Rank& rank);
+  void apply_open(const std::vector<ring::Open>& table, Rank& rank);
+
+  Catalog catalog_;
+  // Operations that had no room in the table of open ones, as their records show them.
+  std::map<std::uint64_t, OpenOperation> unlisted_;
+};
+
+}  // namespace doctor

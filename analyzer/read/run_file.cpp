@@ -1,0 +1,68 @@
+#include "analyzer/read/run_file.hpp"
+
+#include <fmt/format.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "analyzer/read/trace_file.hpp"
+#include "analyzer/report/finding_json.hpp"
+
+namespace doctor {
+namespace {
+
+constexpr std::uintmax_t kMaxBytes = 16 << 20;
+constexpr int kMaxDepth = 16;
+
+RunFile decode(const Json& json) {
+  if (const auto version = json.at("format").get<std::uint32_t>(); version != kDumpVersion) {
+    throw std::runtime_error(
+        fmt::format("it is in format {} and this nccl-doctor reads format {}; upgrade nccl-doctor", version,
+                    kDumpVersion));
+  }
+  RunFile run{.started = json.at("started_unix_ms"), .rings = json.at("rings")};
+  run.facts.stall_timeout = Duration(json.at("stall_timeout_ns").get<std::int64_t>());
+  run.facts.exit_status = optional_from<int>(json.at("exit_status"));
+  if (const auto time = optional_from<std::int64_t>(json.at("interrupted_ns")))
+    run.facts.interrupted = Time(*time);
+  run.facts.aborted = json.at("aborted");
+  for (const Json& finding : json.at("findings")) run.findings.push_back(finding_from_json(finding));
+  return run;
+}
+
+}  // namespace
+
+std::string encode_run_file(const RunFile& run) {
+  Json findings = Json::array();
+  for (const Finding& finding : run.findings) findings.push_back(finding_to_json(finding));
+  return dump({{"format", kDumpVersion},
+               {"started_unix_ms", run.started},
+               {"rings", run.rings},
+               {"stall_timeout_ns", run.facts.stall_timeout.count()},
+               {"exit_status", or_null(run.facts.exit_status)},
+               {"interrupted_ns", run.facts.interrupted ? Json(run.facts.interrupted->count()) : Json()},
+               {"aborted", run.facts.aborted},
+               {"findings", findings}});
+}
+
+RunFile read_run_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) throw std::runtime_error(error.message());
+  if (size == 0) throw std::runtime_error("it is empty");
+  if (size > kMaxBytes) throw std::runtime_error("it is larger than 16 MiB");
+  std::ifstream file(path);
+  if (!file) throw std::runtime_error(std::strerror(errno));
+  try {
+    return decode(Json::parse(file, [](int depth, Json::parse_event_t, Json&) {
+      if (depth > kMaxDepth) throw std::runtime_error("it is nested too deeply");
+      return true;
+    }));
+  } catch (const Json::parse_error& broken) {
+    throw std::runtime_error(fmt::format("it is truncated or not JSON, at byte {}", broken.byte));
+  } catch (const Json::exception&) {
+    throw std::runtime_error("it is not the run file of an nccl-doctor dump");
+  }
+}
+
+}  // namespace doctor

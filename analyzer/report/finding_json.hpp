@@ -1,0 +1,32 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "analyzer/finding.hpp"
+
+namespace doctor {
+
+using Json = nlohmann::ordered_json;
+
+Json finding_to_json(const Finding& finding);
+// Throws Json::exception.
+Finding finding_from_json(const Json& json);
+
+// A job's text need not be valid UTF-8.
+inline std::string dump(const Json& json) {
+  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename Value>
+std::optional<Value> optional_from(const Json& json) {
+  return json.is_null() ? std::nullopt : std::optional(json.get<Value>());
+}
+
+}  // namespace doctor

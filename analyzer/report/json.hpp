@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "analyzer/finding.hpp"
+
+namespace doctor {
+
+// report.json, and the output of `analyze --json`. `dump_folder` is where the evidence is.
+std::string report_json(const Report& report, const std::string& dump_folder);
+
+}  // namespace doctor

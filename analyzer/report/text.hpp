@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "analyzer/finding.hpp"
+
+namespace doctor {
+
+// The report for a person. `dump_folder` is where the evidence is, or empty if none could be saved.
+std::string report_text(const Report& report, const std::string& dump_folder);
+
+// One line to say that a finding no longer holds.
+std::string resolution_text(const Finding& finding);
+
+// With every control character replaced, so that a job's text cannot drive the terminal.
+std::string printable(std::string_view text);
+
+}  // namespace doctor

@@ -1,0 +1,258 @@
+#include "analyzer/waits.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <tuple>
+#include <utility>
+
+namespace doctor {
+namespace {
+
+class WaitFinder {
+ public:
+  WaitFinder(const Job& job, const Fates& fates) : job_(job), fates_(fates) {}
+
+  std::vector<Wait> of(const Rank& rank) {
+    const Fate fate = fates_.of(rank.number());
+    if (fate == Fate::finished || fate == Fate::crashed || !rank.current) return {};
+    if (const auto failure = fates_.failed_in.find(rank.number()); failure != fates_.failed_in.end()) {
+      return {{failure->second, need_of(rank, *failure->second), false, true}};
+    }
+    std::vector<Wait> waits;
+    for (const OpenOperation& open : rank.open) {
+      if (open.has(open_flag::kWaiting | open_flag::kInCall)) {
+        waits.push_back({&open.operation, need_of(rank, open.operation), is_observed(rank, open)});
+      }
+    }
+    if (const Operation* op = oldest_out_of_sight(rank, waits.empty()))
+      waits.push_back({op, need_of(rank, *op)});
+    std::ranges::sort(waits, {}, [](const Wait& wait) { return wait.operation->id; });
+    return waits;
+  }
+
+ private:
+  static bool is_observed(const Rank& rank, const OpenOperation& open) {
+    if (!open.has(open_flag::kWaiting) || open.has(open_flag::kTimed)) return false;
+    if (open.operation.has(op_flag::kDetached) || open.wait_thread != open.operation.thread) return false;
+    const bool issued_since = !rank.history.empty() && rank.history.back().issued > open.wait_began;
+    return !issued_since && (rank.flags & process_flag::kSeveralIssuers) == 0;
+  }
+
+  // The host runs ahead of a device, so what holds it is the oldest operation that cannot have finished.
+  const Operation* oldest_out_of_sight(const Rank& rank, bool futures_too) {
+    const Operation* oldest = nullptr;
+    for (const OpenOperation& open : rank.open) {
+      if (!futures_too || !open.has(open_flag::kUnwatched)) continue;
+      const Operation& op = open.operation;
+      const bool unfinished =
+          !need_of(rank, op)->absent.empty() || (open.has(open_flag::kTracked) && !completed_elsewhere(op));
+      if (unfinished && (oldest == nullptr || op.id < oldest->id)) oldest = &op;
+    }
+    std::set<Channel> matched;
+    for (const Operation& op : rank.history | std::views::reverse) {
+      if (!op.has(op_flag::kDetached) || op.outcome != Outcome::unknown || matched.contains(channel_of(op)))
+        continue;
+      if (need_of(rank, op)->absent.empty()) {
+        matched.insert(channel_of(op));
+      } else if (oldest == nullptr || op.id < oldest->id) {
+        oldest = &op;
+      }
+    }
+    return oldest;
+  }
+
+  [[nodiscard]] bool completed_elsewhere(const Operation& op) const {
+    const Group* group = job_.group(op.group);
+    return group != nullptr && std::ranges::any_of(*group->members, [&](int member) {
+             const Rank* rank = job_.rank(member);
+             const Operation* theirs =
+                 rank != nullptr ? find_operation(*rank, channel_of(op), op.position) : nullptr;
+             return theirs != nullptr && theirs->outcome == Outcome::completed;
+           });
+  }
+
+  std::shared_ptr<const Need> need_of(const Rank& rank, const Operation& op) {
+    const Group* group = job_.group(op.group);
+    if (group == nullptr || (op.position == kNoPosition && is_collective(op.kind))) {
+      return std::make_shared<Need>(Need{.uncertain = true});
+    }
+    if (is_point_to_point(op.kind)) return std::make_shared<Need>(need_of_message(rank, op, *group));
+    auto& need = collectives_[{op.group, op.position, op.kind, op.peer, job_.peer_of(op) == rank.number()}];
+    if (!need) need = std::make_shared<Need>(need_of_collective(rank, op, *group));
+    return need;
+  }
+
+  [[nodiscard]] Need need_of_collective(const Rank& rank, const Operation& op, const Group& group) const {
+    Need need;
+    for (const int member : *group.members) {
+      if (op.kind == OpKind::create_group) {
+        note_creator(member, group, need);
+      } else if (member != rank.number()) {
+        note_member(member, {op.group}, op, need);
+      }
+    }
+    const bool from_root = op.kind == OpKind::broadcast || op.kind == OpKind::scatter;
+    const bool to_root = op.kind == OpKind::reduce || op.kind == OpKind::gather;
+    const auto root = job_.peer_of(op);
+    if (from_root && root && std::ranges::count(need.absent, *root) != 0) {
+      need.absent = {*root};
+    } else {
+      need.any_will_do = from_root || (to_root && root != rank.number());
+    }
+    return need;
+  }
+
+  // Nothing is known of a rank that we never saw, but it cannot have joined a world that is still forming.
+  void note_creator(int member, const Group& group, Need& need) const {
+    const Rank* rank = job_.rank(member);
+    if (rank == nullptr ? group.is_world() : rank->current && find_group(*rank, group.key) == nullptr) {
+      need.absent.push_back(member);
+    } else if (rank == nullptr || !rank->current) {
+      need.uncertain = true;
+    }
+  }
+
+  void note_member(int member, const Channel& channel, const Operation& op, Need& need) const {
+    const Rank* rank = job_.rank(member);
+    const auto issued = rank != nullptr && rank->current ? issued_on(*rank, channel) : std::nullopt;
+    if (!issued || op.position == kNoPosition) {
+      need.uncertain = true;
+    } else if (*issued <= op.position || came_too_late(*rank, channel, op)) {
+      need.absent.push_back(member);
+    }
+  }
+
+  [[nodiscard]] bool came_too_late(const Rank& rank, const Channel& channel, const Operation& op) const {
+    if (op.outcome != Outcome::failed || fates_.stopped_from_outside) return false;
+    const Operation* theirs = find_operation(rank, channel, op.position);
+    return theirs != nullptr && theirs->issued > op.ended;
+  }
+
+  [[nodiscard]] Need need_of_message(const Rank& rank, const Operation& op, const Group& group) const {
+    const auto me = rank_in_group(group, rank.number());
+    const auto peer = job_.peer_of(op);
+    if (me && op.kind == OpKind::recv && op.peer == kAnyPeer) return need_of_any_sender(rank, op, group, *me);
+    if (!me || !peer) return {.uncertain = true};
+    const Rank* other = job_.rank(*peer);
+    if (op.kind == OpKind::send && other != nullptr && receives_open(*other, op, true) > 0) return {};
+    Need need;
+    note_member(*peer, {op.group, op.kind == OpKind::send ? Lane::recv : Lane::send, *me, op.tag}, op, need);
+    // Without counters, a peer that has nothing open for us is still the one that we are waiting for.
+    if (need.uncertain && other != nullptr && other->current && other->open.empty()) need.absent = {*peer};
+    return need;
+  }
+
+  [[nodiscard]] Need need_of_any_sender(const Rank& rank, const Operation& op, const Group& group,
+                                        int me) const {
+    // With several receives open, there is no telling which of them a message went to.
+    if (receives_open(rank, op, false) > 1) return {.uncertain = true};
+    Need need{.any_will_do = true};
+    for (int index = 0; std::cmp_less(index, group.members->size()); ++index) {
+      if (index == me) continue;
+      Operation from_them = op;
+      from_them.position = issued_on(rank, {op.group, Lane::recv, index, op.tag}).value_or(kNoPosition);
+      note_member((*group.members)[index], {op.group, Lane::send, me, op.tag}, from_them, need);
+    }
+    if (need.absent.size() + 1 < group.members->size()) need.absent.clear();
+    return need;
+  }
+
+  static std::ptrdiff_t receives_open(const Rank& rank, const Operation& like, bool from_anyone) {
+    return std::ranges::count_if(rank.open, [&](const OpenOperation& open) {
+      const Operation& op = open.operation;
+      return op.kind == OpKind::recv && op.group == like.group && op.tag == like.tag &&
+             (!from_anyone || op.peer == kAnyPeer);
+    });
+  }
+
+  const Job& job_;
+  const Fates& fates_;
+  std::map<std::tuple<GroupKey, std::uint64_t, OpKind, int, bool>, std::shared_ptr<const Need>> collectives_;
+};
+
+// The graph with its edges reversed, for following a change from a rank to those that wait for it.
+struct Dependents {
+  explicit Dependents(const Waits& waits) {
+    for (const auto& [rank, held_by] : waits) {
+      for (const Wait& wait : held_by) waiters[wait.need.get()].push_back(rank);
+    }
+    for (const Need* need : waiters | std::views::keys) {
+      for (const int rank : need->absent) needs[rank].push_back(need);
+    }
+  }
+
+  std::map<const Need*, std::vector<int>> waiters;
+  std::map<int, std::vector<const Need*>> needs;
+};
+
+}  // namespace
+
+Waits find_waits(const Job& job, const Fates& fates) {
+  Waits waits;
+  WaitFinder finder(job, fates);
+  for (const auto& [number, rank] : job.ranks) {
+    if (auto held_by = finder.of(*rank); !held_by.empty()) waits[number] = std::move(held_by);
+  }
+  // A rank that arrives after the others have timed out fails too, but it waited for no one.
+  std::set<int> late;
+  for (const auto& held_by : waits | std::views::values) {
+    if (held_by[0].failed) late.insert(held_by[0].need->absent.begin(), held_by[0].need->absent.end());
+  }
+  std::erase_if(waits, [&](const auto& entry) {
+    const Wait& wait = entry.second[0];
+    return wait.failed && late.contains(entry.first) && wait.operation->issued > fates.teardown;
+  });
+  return waits;
+}
+
+std::vector<int> ranks_waiting_for(const Waits& waits, const std::vector<int>& targets) {
+  Dependents dependents(waits);
+  std::set<int> reached(targets.begin(), targets.end());
+  for (std::vector<int> queue = targets; !queue.empty();) {
+    const int rank = queue.back();
+    queue.pop_back();
+    for (const Need* need : dependents.needs[rank]) {
+      for (const int waiter : std::exchange(dependents.waiters[need], {})) {
+        if (reached.insert(waiter).second) queue.push_back(waiter);
+      }
+    }
+  }
+  for (const int target : targets) reached.erase(target);
+  return {reached.begin(), reached.end()};
+}
+
+std::set<int> stuck_among(const Waits& waits, std::set<int> ranks) {
+  Dependents dependents(waits);
+  std::map<const Need*, std::size_t> stuck_absent;
+  std::map<int, int> holds;
+  const auto is_held = [&](const Need* need) {
+    return stuck_absent[need] >= (need->any_will_do ? std::max<std::size_t>(need->absent.size(), 1) : 1);
+  };
+  for (const auto& [need, waiters] : dependents.waiters) {
+    stuck_absent[need] = std::ranges::count_if(need->absent, [&](int rank) { return ranks.contains(rank); });
+    for (const int waiter : waiters) holds[waiter] += is_held(need) ? 1 : 0;
+  }
+  std::vector<int> freed;
+  std::ranges::copy_if(ranks, std::back_inserter(freed), [&](int rank) { return holds[rank] == 0; });
+  while (!freed.empty()) {
+    const int rank = freed.back();
+    freed.pop_back();
+    if (ranks.erase(rank) == 0) continue;
+    for (const Need* need : dependents.needs[rank]) {
+      const bool held = is_held(need);
+      --stuck_absent[need];
+      if (!held || is_held(need)) continue;
+      for (const int waiter : dependents.waiters[need]) {
+        if (--holds[waiter] == 0) freed.push_back(waiter);
+      }
+    }
+  }
+  return ranks;
+}
+
+const Wait& main_wait(const std::vector<Wait>& waits) {
+  const auto found = std::ranges::find_if(waits, [](const Wait& wait) { return !wait.need->absent.empty(); });
+  return found != waits.end() ? *found : waits.front();
+}
+
+}  // namespace doctor

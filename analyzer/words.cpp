@@ -1,0 +1,160 @@
+#include "analyzer/words.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace doctor {
+namespace {
+
+template <typename Enum, std::size_t Size>
+std::string_view name_in(const std::array<std::string_view, Size>& names, Enum value) {
+  const auto index = static_cast<std::size_t>(value);
+  return index < Size ? names[index] : names[0];
+}
+
+std::string_view name_of(Dtype dtype) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"elements", "float32", "float64", "float16", "bfloat16", "int8",
+                                       "uint8", "int16", "int32", "int64", "bool"});
+  return name_in(kNames, dtype);
+}
+
+std::string_view name_of(Reduction reduction) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"?", "SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM"});
+  return name_in(kNames, reduction);
+}
+
+std::string list_sizes(const std::vector<std::int64_t>& sizes) {
+  constexpr std::ptrdiff_t kShown = 8;
+  const auto end = sizes.begin() + std::min(kShown, std::ssize(sizes));
+  return fmt::format("[{}{}]", fmt::join(sizes.begin(), end, ", "), end == sizes.end() ? "" : ", ...");
+}
+
+std::string describe_data(const Operation& op) {
+  if (op.item_size == 0) return "";
+  if (op.has(op_flag::kUneven) && op.details) {
+    const auto list = [](std::string_view verb, const std::vector<std::int64_t>& sizes) {
+      return sizes.empty() ? "" : fmt::format(" {} {}", verb, list_sizes(sizes));
+    };
+    return list("sends", op.details->send_sizes) + list("expects", op.details->recv_sizes) + " bytes";
+  }
+  const bool shaped = op.details && !op.details->shape.empty() && op.kind != OpKind::all_to_all;
+  return fmt::format(" {} x {}", shaped ? list_sizes(op.details->shape) : std::to_string(op.count),
+                     name_of(op.dtype));
+}
+
+std::string describe_peer(const Job& job, const Operation& op) {
+  if (op.kind == OpKind::recv && op.peer == kAnyPeer) return " from any rank";
+  const int peer = job.peer_of(op).value_or(op.peer);
+  switch (op.kind) {
+    case OpKind::broadcast:
+    case OpKind::scatter:
+    case OpKind::recv:
+      return fmt::format(" from rank {}", peer);
+    case OpKind::reduce:
+    case OpKind::gather:
+    case OpKind::send:
+      return fmt::format(" to rank {}", peer);
+    default:
+      return "";
+  }
+}
+
+std::string first_line(const std::string& text) {
+  constexpr std::size_t kLongest = 160;
+  std::size_t end = std::min(text.find('\n'), text.size());
+  if (end <= kLongest) return text.substr(0, end);
+  end = text.rfind(' ', kLongest);
+  return text.substr(0, end != std::string::npos ? end : kLongest) + " ...";
+}
+
+}  // namespace
+
+std::string name_ranks(std::vector<int> ranks) {
+  std::ranges::sort(ranks);
+  constexpr std::size_t kMaxRanges = 12;
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    if (ranges.size() == kMaxRanges) {
+      return fmt::format("ranks {} and {} more", fmt::join(ranges, ","), ranks.size() - first);
+    }
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(ranks[first])
+                                   : fmt::format("{}-{}", ranks[first], ranks[last]));
+  }
+  return fmt::format("{} {}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(ranges, ","));
+}
+
+std::string ranks_that(const std::vector<int>& ranks, std::string_view singular, std::string_view plural) {
+  return fmt::format("R{} {}", name_ranks(ranks).substr(1), ranks.size() == 1 ? singular : plural);
+}
+
+std::string ranks_that(const std::vector<int>& ranks, std::string_view verb) {
+  return ranks_that(ranks, verb, verb);
+}
+
+std::string_view name_of(OpKind kind) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"an operation", "all_reduce", "broadcast", "reduce", "all_gather", "gather", "scatter",
+       "reduce_scatter", "all_to_all", "barrier", "monitored_barrier", "send", "recv", "new_group"});
+  return name_in(kNames, kind);
+}
+
+std::string name_group(const Group& group) {
+  const std::string lane = group.lane.empty() ? "" : fmt::format(" on {}", group.lane);
+  if (group.is_world()) return "the default group" + lane;
+  const bool described = !group.description.empty() && group.description != "undefined";
+  return fmt::format("group {} ({}){}", described ? group.description : group.name.substr(0, 8),
+                     name_ranks(*group.members), lane);
+}
+
+std::string describe(const Job& job, const Operation& op) {
+  const Group* group = job.group(op.group);
+  if (op.kind == OpKind::create_group) {
+    if (group == nullptr) return "creating a group";
+    return group->is_world() ? "init_process_group"
+                             : fmt::format("new_group of {}", name_ranks(*group->members));
+  }
+  std::string text = std::string(name_of(op.kind)) + describe_data(op) + describe_peer(job, op);
+  if (op.reduction != Reduction::none && op.reduction != Reduction::sum) {
+    text += fmt::format(" ({})", name_of(op.reduction));
+  }
+  if (op.tag != 0) text += fmt::format(" with tag {}", op.tag);
+  if (group == nullptr) return text + " in an untraced group";
+  return group->is_world() && group->lane.empty() ? text : fmt::format("{} in {}", text, name_group(*group));
+}
+
+std::string describe_process(const Rank& rank) {
+  if (rank.exception) {
+    const std::string message = first_line(rank.exception->message);
+    return fmt::format("raised {}{}{}", rank.exception->type, message.empty() ? "" : ": ", message);
+  }
+  if (rank.signal) {
+    const char* name = sigabbrev_np(*rank.signal);
+    return name != nullptr ? fmt::format("killed by SIG{}", name)
+                           : fmt::format("killed by signal {}", *rank.signal);
+  }
+  if (rank.exit_code) return fmt::format("exited with status {}", *rank.exit_code);
+  switch (rank.state) {
+    case ProcessState::running:
+      return "running";
+    case ProcessState::stopped:
+      return "stopped by a signal or a debugger";
+    case ProcessState::ended:
+      return "ended without calling exit";
+    default:
+      return "in an unknown state";
+  }
+}
+
+std::string in_seconds(Duration duration) {
+  const double seconds = std::chrono::duration<double>(duration).count();
+  return fmt::format("{:.{}f} s", seconds, seconds < 10 ? 1 : 0);
+}
+
+}  // namespace doctor

@@ -1,0 +1,26 @@
+// How findings speak of ranks, operations and processes.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/job.hpp"
+
+namespace doctor {
+
+// "rank 2", or "ranks 0-1,3".
+std::string name_ranks(std::vector<int> ranks);
+// The same, to begin a sentence, and followed by the form of the verb that agrees with it.
+std::string ranks_that(const std::vector<int>& ranks, std::string_view singular, std::string_view plural);
+std::string ranks_that(const std::vector<int>& ranks, std::string_view verb);
+
+std::string_view name_of(OpKind kind);
+std::string name_group(const Group& group);
+// "all_gather [2, 11, 50] x float32", with its group unless that is the default one.
+std::string describe(const Job& job, const Operation& op);
+// "running", "was killed by SIGKILL", "raised ValueError: ..." and so on.
+std::string describe_process(const Rank& rank);
+std::string in_seconds(Duration duration);
+
+}  // namespace doctor

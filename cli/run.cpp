@@ -1,0 +1,55 @@
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "cli/verb.hpp"
+#include "monitor/supervise.hpp"
+
+namespace doctor {
+namespace {
+
+struct Flags {
+  std::vector<std::string> command;
+  std::string out;
+  std::string on_hang = "report";
+  std::string tracer = "auto";
+  double stall_timeout = std::chrono::duration<double>(RunFacts{}.stall_timeout).count();
+};
+
+int run(const Flags& flags) {
+  constexpr double kLongest = 1e9;
+  if (!(flags.stall_timeout > 0 && flags.stall_timeout <= kLongest)) {
+    throw CLI::ValidationError("--stall-timeout", "give a number of seconds above 0, up to 1e9");
+  }
+  return supervise({
+      .command = flags.command,
+      .out = flags.out,
+      .stall_timeout =
+          std::chrono::duration_cast<Duration>(std::chrono::duration<double>(flags.stall_timeout)),
+      .abort_on_hang = flags.on_hang == "abort",
+      .portable = flags.tracer == "portable",
+  });
+}
+
+}  // namespace
+
+Verb add_run(CLI::App& app) {
+  auto flags = std::make_shared<Flags>();
+  CLI::App* verb = app.add_subcommand("run", "Run a job, and report a fault while the job is still stuck");
+  verb->add_option("--out", flags->out, "Where to save the evidence (default: a new folder under dumps/)")
+      ->type_name("DIR");
+  verb->add_option("--on-hang", flags->on_hang, "Only report a hang, or also end the job, with status 124")
+      ->check(CLI::IsMember({"report", "abort"}))
+      ->capture_default_str();
+  verb->add_option("--stall-timeout", flags->stall_timeout, "When a suspected stall becomes an error")
+      ->type_name("SECONDS")
+      ->capture_default_str();
+  verb->add_option("--tracer", flags->tracer, "The portable tracer is slower, and compiles nothing")
+      ->check(CLI::IsMember({"auto", "portable"}))
+      ->capture_default_str();
+  verb->add_option("COMMAND", flags->command, "The job, after --")->required();
+  verb->positionals_at_end();
+  verb->footer("Example:\n  nccl-doctor run -- torchrun --nproc-per-node 4 train.py");
+  return {verb, exit_status::kOwnFailure, [flags] { return run(*flags); }};
+}
+
+}  // namespace doctor

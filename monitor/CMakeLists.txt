@@ -1,0 +1,3 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(doctor_monitor STATIC ${sources})
+target_link_libraries(doctor_monitor PUBLIC doctor_analyzer doctor_ring)

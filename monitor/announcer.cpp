@@ -1,0 +1,52 @@
+#include "monitor/announcer.hpp"
+
+#include <algorithm>
+
+#include "analyzer/report/text.hpp"
+#include "analyzer/thresholds.hpp"
+
+namespace doctor {
+namespace {
+
+// The first view of a fault is often incomplete, as other ranks are still arriving or dying.
+bool has_settled(const Finding& finding, Duration known_for) {
+  constexpr std::chrono::seconds kCrashSettles{5};
+  if (finding.effect == Effect::crash) return known_for >= kCrashSettles;
+  return finding.certainty == Certainty::suspected || std::max(known_for, finding.blocked_for) >= kSecondLook;
+}
+
+bool says_more(const Finding& finding, const Finding& told) {
+  return finding.culprit_ranks != told.culprit_ranks || finding.severity != told.severity ||
+         finding.certainty != told.certainty;
+}
+
+}  // namespace
+
+std::string Announcer::news(const Report& report, const std::string& dump_folder, Time now) {
+  std::string text;
+  bool worth_a_report = false;
+  std::map<std::pair<int, std::string>, Known> still_known;
+  for (const Finding& finding : report.findings) {
+    const std::pair key(finding.job, finding.key);
+    Known known = known_.try_emplace(key, Known{now}).first->second;
+    if (finding.resolved) {
+      if (!known.told || !known.told->resolved) text += resolution_text(finding);
+      known.told = finding;
+    } else if (has_settled(finding, now - known.first_seen) &&
+               (!known.told || says_more(finding, *known.told))) {
+      worth_a_report = true;
+      known.told = finding;
+    }
+    still_known.emplace(key, std::move(known));
+  }
+  // A finding that was printed and has gone, with nothing in its place, must be taken back.
+  const bool withdrawn = std::ranges::any_of(known_, [&](const auto& entry) {
+    return entry.second.told && !entry.second.told->resolved && !still_known.contains(entry.first);
+  });
+  if (withdrawn && report.verdict == Verdict::healthy)
+    text += "nccl-doctor: resolved. The job has gone on.\n";
+  known_ = std::move(still_known);
+  return worth_a_report ? text + '\n' + report_text(report, dump_folder) + '\n' : text;
+}
+
+}  // namespace doctor

@@ -1,0 +1,49 @@
+// Starts the job, and keeps hold of every process that it starts.
+//
+// torchrun puts its workers in sessions of their own, and a worker outlives a launcher that is killed.
+// So neither a process group nor a pid reaches the whole job. The monitor is a subreaper instead:
+// orphans become its children, and the job is exactly its descendants.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <map>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <vector>
+
+namespace doctor {
+
+struct Command {
+  std::vector<std::string> arguments;
+  std::map<std::string, std::string> environment;  // set on top of ours
+  bool helper = false;  // ours rather than the user's: in its own process group, and silent on stdout
+};
+
+struct CannotExecute : std::system_error {
+  using std::system_error::system_error;
+};
+
+class Children {
+ public:
+  explicit Children(const sigset_t& signal_mask);
+  Children(const Children&) = delete;
+  Children& operator=(const Children&) = delete;
+
+  pid_t start(const Command& command);
+  // Collects every child that has ended. Returns whether any is left.
+  bool reap();
+  // Of a child from start(), once it has been reaped. A signal gives 128 plus its number.
+  [[nodiscard]] std::optional<int> exit_status(pid_t child) const { return started_.at(child); }
+
+ private:
+  sigset_t signal_mask_;
+  std::map<pid_t, std::optional<int>> started_;
+};
+
+// Returns the number of processes signalled.
+std::size_t signal_descendants(int signal);
+
+}  // namespace doctor

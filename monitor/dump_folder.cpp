@@ -1,0 +1,84 @@
+#include "monitor/dump_folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/chrono.h>
+#include <sys/stat.h>
+
+#include <array>
+
+#include "monitor/say.hpp"
+
+namespace doctor {
+namespace {
+
+namespace fs = std::filesystem;
+
+void write_file(const fs::path& path, int flags, std::string_view content) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | flags, 0600));
+  if (!file || !write_all(file.get(), content)) throw std::system_error(errno, std::generic_category(), path);
+}
+
+// `name`, or `name-2` and so on if that is taken.
+fs::path make_new_folder(const fs::path& parent, const std::string& name) {
+  std::error_code error;
+  fs::create_directories(parent, error);
+  if (error) throw std::system_error(error, parent);
+  for (int attempt = 1;; ++attempt) {
+    fs::path folder = parent / (attempt == 1 ? name : fmt::format("{}-{}", name, attempt));
+    if (mkdir(folder.c_str(), 0700) == 0) return folder;
+    if (errno != EEXIST) throw std::system_error(errno, std::generic_category(), parent);
+  }
+}
+
+}  // namespace
+
+void replace_file(const fs::path& path, std::string_view content) {
+  const fs::path scratch = fmt::format("{}.{}.new", path.string(), getpid());
+  try {
+    write_file(scratch, O_CREAT | O_TRUNC, content);
+    fs::rename(scratch, path);
+  } catch (const std::system_error&) {
+    unlink(scratch.c_str());
+    throw;
+  }
+}
+
+template <typename Write>
+bool DumpFolder::attempt(Write write) {
+  try {
+    write();
+    return true;
+  } catch (const std::system_error& error) {
+    if (!std::exchange(complained_, true))
+      say(fmt::format("cannot save evidence in {}. The job runs on, and is still watched.", error.what()));
+    return false;
+  }
+}
+
+DumpFolder::DumpFolder(fs::path out) {
+  attempt([&] {
+    if (out.empty())
+      out = make_new_folder("dumps", fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr))));
+    std::array<char, 256> host{};
+    gethostname(host.data(), host.size() - 1);
+    dump_ = make_new_folder(out, fmt::format("{}-{}", host.data(), getpid()));
+    out_ = out;
+    unlink((out_ / "report.json").c_str());  // an earlier run's; its dump gives it back
+  });
+}
+
+bool DumpFolder::replace(const fs::path& path, std::string_view content) {
+  return !dump_.empty() && attempt([&] { replace_file(path, content); });
+}
+
+bool DumpFolder::append(const fs::path& path, std::string_view content) {
+  return !dump_.empty() && attempt([&] { write_file(path, O_APPEND, content); });
+}
+
+void DumpFolder::discard() {
+  std::error_code ignored;
+  if (!dump_.empty()) fs::remove_all(dump_, ignored);
+  if (!out_.empty()) rmdir(out_.c_str());
+}
+
+}  // namespace doctor

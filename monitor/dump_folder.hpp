@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+namespace doctor {
+
+// Readers see the old content or the new, never a part. Throws std::system_error.
+void replace_file(const std::filesystem::path& path, std::string_view content);
+
+// Where a run saves its evidence: OUT/report.json, and a dump of its own below OUT, so that a second
+// run given the same OUT loses nothing of the first.
+//
+// A folder that cannot be written never stops the job. The user is told once, and the report is still
+// printed.
+class DumpFolder {
+ public:
+  // An empty `out` means a new folder under dumps/.
+  explicit DumpFolder(std::filesystem::path out);
+
+  // Empty if they could not be made.
+  [[nodiscard]] const std::filesystem::path& out() const { return out_; }
+  [[nodiscard]] const std::filesystem::path& dump() const { return dump_; }
+
+  // Each returns whether it wrote.
+  bool replace(const std::filesystem::path& path, std::string_view content);
+  bool append(const std::filesystem::path& path, std::string_view content);
+
+  // Takes back the folders of a run that never started.
+  void discard();
+
+ private:
+  template <typename Write>
+  bool attempt(Write write);
+
+  std::filesystem::path out_;
+  std::filesystem::path dump_;
+  bool complained_ = false;
+};
+
+}  // namespace doctor

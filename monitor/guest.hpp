@@ -1,0 +1,31 @@
+// The files that run inside a job, and how a job is made to load them.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "monitor/children.hpp"
+
+namespace doctor {
+
+class Guest {
+ public:
+  // Finds them beside the executable. Throws std::runtime_error if they are not there.
+  Guest();
+
+  [[nodiscard]] Command traced(std::vector<std::string> arguments, const std::filesystem::path& rings,
+                               bool portable) const;
+  // Compiles the native kernel for this Python's PyTorch, unless the cache has it.
+  [[nodiscard]] Command kernel_build(const std::string& python) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+// The Python that will run `program`, if the program is one or its first line names one.
+std::optional<std::string> python_of(const std::string& program);
+
+// The Python of a rank that found no native kernel, once one has said so.
+std::optional<std::string> python_without_kernel(const std::filesystem::path& rings);
+
+}  // namespace doctor

@@ -1,0 +1,56 @@
+#include "monitor/process_probe.hpp"
+
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <csignal>
+
+#include "tracer/ring/proc_stat.hpp"
+
+namespace doctor {
+namespace {
+
+// The first version of <linux/pidfd.h>'s pidfd_info, which older headers lack.
+struct PidfdInfo {
+  std::uint64_t mask;
+  std::uint64_t cgroup;
+  std::array<std::uint32_t, 11> ids;
+  std::int32_t wait_status;
+};
+constexpr std::uint64_t kInfoExit = 1U << 3;
+
+int status_after_reaping(int pidfd) {
+  PidfdInfo info{.mask = kInfoExit};
+  const bool known =
+      pidfd >= 0 && ioctl(pidfd, _IOWR(0xff, 11, PidfdInfo), &info) == 0 && (info.mask & kInfoExit) != 0;
+  return known ? info.wait_status : -1;
+}
+
+}  // namespace
+
+ProcessProbe::ProcessProbe(const ring::Process& process)
+    : process_(process),
+      visible_(process.pid_namespace == ring::pid_namespace() && process.start_ticks != 0) {
+  if (!visible_) return;
+  Descriptor pidfd(static_cast<int>(syscall(SYS_pidfd_open, static_cast<pid_t>(process.pid), 0)));
+  const auto stat = ring::read_proc_stat(static_cast<pid_t>(process.pid));
+  if (stat && stat->start_ticks == process.start_ticks) pidfd_ = std::move(pidfd);
+}
+
+Probe ProcessProbe::look() const {
+  if (!visible_) return {};
+  const auto pid = static_cast<pid_t>(process_.pid);
+  const auto stat = ring::read_proc_stat(pid);
+  // Failing to read /proc, as when we are out of descriptors, is no proof of death.
+  if (!stat && (kill(pid, 0) == 0 || errno != ESRCH)) return {};
+  if (!stat || stat->start_ticks != process_.start_ticks) {
+    return {.wait_status = status_after_reaping(pidfd_.get()), .state = ProcessState::ended};
+  }
+  if ((stat->state == 'Z' || stat->state == 'X') && stat->threads <= 1) {
+    return {.wait_status = stat->wait_status, .state = ProcessState::ended};
+  }
+  return {.state = stat->state == 'T' || stat->state == 't' ? ProcessState::stopped : ProcessState::running};
+}
+
+}  // namespace doctor

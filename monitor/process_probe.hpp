@@ -1,0 +1,25 @@
+#pragma once
+
+#include "analyzer/read/trace_file.hpp"
+#include "monitor/descriptor.hpp"
+
+namespace doctor {
+
+// Watches a rank's process from outside. We are not its parent, so its exit status has to be caught
+// from /proc before the launcher reaps it, or from its pidfd afterwards (Linux 6.15).
+class ProcessProbe {
+ public:
+  explicit ProcessProbe(const ring::Process& process);
+
+  // Fills in the state and the wait status.
+  [[nodiscard]] Probe look() const;
+  // Readable once the process has ended, or negative.
+  [[nodiscard]] int descriptor() const { return pidfd_.get(); }
+
+ private:
+  ring::Process process_;
+  bool visible_;
+  Descriptor pidfd_;
+};
+
+}  // namespace doctor

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "analyzer/read/rank_decoder.hpp"
+#include "monitor/dump_folder.hpp"
+#include "monitor/watched_ring.hpp"
+
+namespace doctor {
+
+// Finds a run's rings, drains them into the evidence, and saves each as a trace.
+class Recorder {
+ public:
+  Recorder(std::filesystem::path rings, DumpFolder& folder, std::vector<Rank>& ranks)
+      : rings_(std::move(rings)), folder_(folder), ranks_(ranks) {}
+
+  struct Changes {
+    std::size_t most_records = 0;  // from any one ring
+    bool process_ended = false;
+  };
+
+  Changes drain(std::uint64_t now);
+  // With `last`, the traces are marked as complete.
+  void save(bool last);
+  [[nodiscard]] std::vector<int> death_descriptors() const;
+
+ private:
+  struct Recording {
+    Recording(const std::filesystem::path& path, std::size_t rank_index) : ring(path), index(rank_index) {}
+
+    WatchedRing ring;
+    std::size_t index;
+    RankDecoder decoder;
+    ring::Reading unsaved;
+    Probe probe;
+    std::size_t file_size = 0;  // zero when the file must be written anew
+  };
+
+  void find_new_rings();
+  void save(Recording& recording, bool last);
+
+  std::filesystem::path rings_;
+  DumpFolder& folder_;
+  std::vector<Rank>& ranks_;
+  std::set<std::filesystem::path> known_;
+  std::list<Recording> recordings_;
+};
+
+}  // namespace doctor

@@ -1,0 +1,168 @@
+#include "monitor/supervise.hpp"
+
+#include <fmt/format.h>
+
+#include "monitor/abandoned.hpp"
+#include "monitor/guest.hpp"
+#include "monitor/ring_folder.hpp"
+#include "monitor/say.hpp"
+#include "monitor/signals.hpp"
+#include "monitor/watch.hpp"
+
+namespace doctor {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kTick = 50ms;
+constexpr Duration kLeftoversMayFinish = 2s;
+constexpr Duration kLeftoverGrace = 30s;  // time for a checkpoint on SIGTERM, as torchrun allows
+constexpr Duration kAbortGrace = 5s;      // a hung job cannot checkpoint
+constexpr Duration kKillGrace = 30s;      // a process stuck in a driver may never go
+
+class Supervisor {
+ public:
+  explicit Supervisor(const RunOptions& options) : options_(options), children_(signals_.original_mask()) {}
+
+  int run() {
+    if (const auto signal = build_kernel_first()) return 128 + *signal;
+    salvage_abandoned_rings();
+    DumpFolder folder(options_.out);
+    Command command{options_.command};
+    try {
+      rings_.emplace(folder.dump());
+      command = guest_.traced(options_.command, rings_->path(), options_.portable);
+    } catch (const std::system_error& error) {
+      say(fmt::format("{}. The job runs untraced; set NCCL_DOCTOR_SHM to a folder with room.", error.what()));
+    }
+    watch_.emplace(rings_ ? rings_->path() : "", folder, options_.stall_timeout);
+    try {
+      job_ = children_.start(command);
+    } catch (const CannotExecute& error) {
+      say(error.what());
+      folder.discard();
+      return error.code() == std::errc::no_such_file_or_directory ? exit_status::kNotFound
+                                                                  : exit_status::kCannotExecute;
+    }
+    const int status = follow_job();
+    guarded([&] { watch_->finish(status); });
+    return status;
+  }
+
+ private:
+  // Returns the signal that interrupted it, if one did.
+  std::optional<int> build_kernel_first() {
+    if (const auto python = options_.portable ? std::nullopt : python_of(options_.command[0]))
+      start_build(*python);
+    while (building()) {
+      for (const Signal& signal : signals_.wait(1s)) {
+        if (!signal.asks_to_stop()) continue;
+        stop_build();
+        return signal.number;
+      }
+      children_.reap();
+    }
+    // The ranks may yet turn out to run another Python.
+    if (build_ && children_.exit_status(*build_) == 0) build_.reset();
+    return std::nullopt;
+  }
+
+  void start_build(const std::string& python) {
+    try {
+      build_ = children_.start(guest_.kernel_build(python));
+    } catch (const std::system_error&) {
+      build_.reset();  // starting the job will fail in the same way, and say why
+    }
+  }
+
+  [[nodiscard]] bool building() const { return build_ && !children_.exit_status(*build_); }
+
+  void stop_build() {
+    if (building()) kill(-*build_, SIGINT);
+    wait_until(kLeftoversMayFinish, [&] { return !building(); });
+  }
+
+  int follow_job() {
+    bool asked = false;
+    while (!children_.exit_status(job_)) {
+      step();
+      if (const auto python =
+              rings_ && !build_ && !asked ? python_without_kernel(rings_->path()) : std::nullopt) {
+        asked = true;
+        start_build(*python);
+      }
+      if (options_.abort_on_hang && watch_ && watch_->hopeless()) {
+        say("ending the job, as --on-hang abort asks.");
+        guarded([&] { watch_->freeze(); });
+        stop_build();
+        end_descendants(kAbortGrace);
+        return exit_status::kEndedJob;
+      }
+    }
+    stop_build();
+    if (!wait_until(kLeftoversMayFinish, [&] { return !children_.reap(); })) {
+      say("ending the processes that the command left behind.");
+      guarded([&] { watch_->note_interrupt(); });
+      end_descendants(kLeftoverGrace);
+    }
+    return children_.exit_status(job_).value_or(exit_status::kOwnFailure);
+  }
+
+  // The rings are read before children are reaped, while a dead rank's status is still to be had.
+  void step() {
+    for (const Signal& signal :
+         signals_.wait(kTick, watch_ && !ending_ ? watch_->death_descriptors() : std::vector<int>{})) {
+      if (signal.asks_to_stop()) guarded([&] { watch_->note_interrupt(); });
+      if (!signal.reached_job && job_ != 0 && !children_.exit_status(job_)) kill(job_, signal.number);
+      if (signal.asks_to_stop()) signal_descendants(SIGCONT);  // a stopped rank cannot obey its launcher
+    }
+    guarded([&] { watch_->tick(); });
+    children_.reap();
+  }
+
+  template <typename Condition>
+  bool wait_until(Duration limit, Condition done) {
+    const auto deadline = std::chrono::steady_clock::now() + limit;
+    while (!done() && std::chrono::steady_clock::now() < deadline) step();
+    return done();
+  }
+
+  void end_descendants(Duration grace) {
+    ending_ = true;
+    signal_descendants(SIGTERM);
+    signal_descendants(SIGCONT);
+    if (wait_until(grace, [&] { return !children_.reap(); })) return;
+    if (!wait_until(kKillGrace, [&] { return signal_descendants(SIGKILL) == 0; })) {
+      say(fmt::format("{} of the job's processes did not die on SIGKILL.", signal_descendants(0)));
+    }
+  }
+
+  // A failure of ours must not take the job with it.
+  template <typename Action>
+  void guarded(Action action) {
+    try {
+      if (watch_) action();
+    } catch (const std::exception& error) {
+      say(fmt::format("internal error: {}. The job runs on, unwatched.", error.what()));
+      watch_.reset();
+    }
+  }
+
+  const RunOptions& options_;
+  const Guest guest_;
+  Signals signals_;
+  Children children_;
+  std::optional<RingFolder> rings_;
+  std::optional<Watch> watch_;
+  std::optional<pid_t> build_;
+  pid_t job_ = 0;
+  bool ending_ = false;
+};
+
+}  // namespace
+
+int supervise(const RunOptions& options) {
+  return Supervisor(options).run();
+}
+
+}  // namespace doctor

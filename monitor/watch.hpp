@@ -1,0 +1,48 @@
+#pragma once
+
+#include "analyzer/read/run_file.hpp"
+#include "monitor/announcer.hpp"
+#include "monitor/recorder.hpp"
+
+namespace doctor {
+
+// Keeps the evidence, the analysis and the files of one run current. It never touches the job.
+class Watch {
+ public:
+  Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration stall_timeout);
+
+  // Drains the rings and, when it is due, analyzes, saves and announces.
+  void tick();
+  void note_interrupt();
+
+  // Whether the latest analysis shows a hang that --on-hang abort should end.
+  [[nodiscard]] bool hopeless() const;
+  // Keeps the evidence as it is now, so that what we are about to do to the job is not part of it.
+  void freeze();
+  // Saves and prints the last report.
+  void finish(int exit_status);
+
+  [[nodiscard]] std::vector<int> death_descriptors() const { return recorder_.death_descriptors(); }
+
+ private:
+  [[nodiscard]] bool analysis_due(Time now) const;
+  void analyze_now();
+  void save_run();
+  void save_report();
+
+  DumpFolder& folder_;
+  RunFile run_;
+  Evidence evidence_;
+  Recorder recorder_;
+  Announcer announcer_;
+  Report report_;
+  std::string saved_findings_;
+  std::size_t unanalyzed_records_ = 0;
+  Duration analysis_cost_{};
+  Time last_tick_;
+  Time last_analysis_{};
+  Time last_save_{};
+  Time awake_since_{};
+};
+
+}  // namespace doctor

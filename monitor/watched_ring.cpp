@@ -1,0 +1,23 @@
+#include "monitor/watched_ring.hpp"
+
+namespace doctor {
+
+WatchedRing::WatchedRing(const std::filesystem::path& path)
+    : path_(path),
+      mapping_(ring::Mapping::open_read_only(path)),
+      reader_(mapping_.bytes()),
+      probe_(reader_.process()) {}
+
+// The probe comes first, so that the reading of a process that has ended is its last word.
+Look WatchedRing::look(std::uint64_t now) {
+  Probe probe = probe_.look();
+  ring::Reading reading = reader_.read();
+  const bool moved = reading.totals.head != head_ || !reading.records.empty() || !reading.entries.empty();
+  if (moved || unchanged_since_ == 0) unchanged_since_ = ring::now();
+  head_ = reading.totals.head;
+  probe.observed = now;
+  probe.unchanged_for = now - std::min(now, unchanged_since_);
+  return {std::move(reading), probe};
+}
+
+}  // namespace doctor

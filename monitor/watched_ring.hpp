@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+
+#include "monitor/process_probe.hpp"
+#include "tracer/ring/mapping.hpp"
+
+namespace doctor {
+
+// One process's ring, and the process.
+class WatchedRing {
+ public:
+  // Throws if the file is not a ring that we can read.
+  explicit WatchedRing(const std::filesystem::path& path);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const ring::Process& process() const { return reader_.process(); }
+  [[nodiscard]] int death_descriptor() const { return probe_.descriptor(); }
+
+  // What is new since the last look.
+  Look look(std::uint64_t now);
+  // All that the ring still holds.
+  [[nodiscard]] ring::Reading read_afresh() const { return ring::Reader(mapping_.bytes()).read(); }
+
+ private:
+  std::filesystem::path path_;
+  ring::Mapping mapping_;
+  ring::Reader reader_;
+  ProcessProbe probe_;
+  std::uint64_t head_ = 0;
+  std::uint64_t unchanged_since_ = 0;
+};
+
+}  // namespace doctor

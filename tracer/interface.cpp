@@ -1,0 +1,200 @@
+#include "tracer/interface.hpp"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <string>
+
+#include "tracer/ring/mapping.hpp"
+#include "tracer/ring/proc_stat.hpp"
+#include "tracer/ring/writer.hpp"
+
+namespace {
+
+using doctor::Ticket;
+namespace ring = doctor::ring;
+
+struct Tracer {
+  Tracer(const std::string& path, const ring::Process& process)
+      : mapping(ring::Mapping::create(path, ring::ring_bytes(ring::kDefaultCapacity))),
+        writer(mapping.bytes(), process) {}
+
+  ring::Mapping mapping;
+  ring::Writer writer;
+  ring::IdTable<std::size_t{2} * ring::kMaxEntries> entries;
+  ring::IdTable<ring::kMaxCounters> groups;
+};
+
+// Never freed: another thread may be writing until the process is gone.
+std::atomic<Tracer*> current{nullptr};
+std::atomic<bool> tried_to_open{false};
+std::atomic<bool> program_marks_steps{false};
+
+Tracer* tracer() {
+  return current.load(std::memory_order_acquire);
+}
+
+ring::Moment moment() {
+  static std::atomic<std::uint32_t> threads{0};
+  thread_local std::uint16_t thread = 0;
+  if (thread == 0) thread = static_cast<std::uint16_t>(threads.fetch_add(1) % 0xffff + 1);
+  return {ring::now(), thread};
+}
+
+template <typename Write>
+void with_writer(Ticket ticket, Write write) {
+  Tracer* active = tracer();
+  if (active != nullptr && ticket != 0) write(active->writer);
+}
+
+void record_exit(int code, void* /*unused*/) {
+  if (Tracer* active = tracer()) active->writer.exit(code, moment());
+}
+
+// A DataLoader worker is a fork of its rank, and is not that rank.
+void forget_ring() {
+  current.store(nullptr);
+}
+
+std::string field(const char* name, const std::string& value) {
+  return name + ('=' + value) + '\0';
+}
+
+std::string first_variable(std::initializer_list<const char*> names, const char* otherwise) {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name)) return value;
+  }
+  return otherwise;
+}
+
+// For a program that only marks steps, the launcher's variables are all there is to go by.
+void open_for_steps() {
+  if (!nccl_doctor_open()) return;
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::string identity =
+      field("rank", first_variable({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}, "0")) +
+      field("size", first_variable({"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}, "1")) +
+      field("launch", first_variable({"MASTER_PORT"}, "")) +
+      field("attempt", first_variable({"TORCHELASTIC_RESTART_COUNT"}, "0")) + field("host", host.data()) +
+      field("tracer", "steps");
+  nccl_doctor_add_entry(doctor::EntryKind::identity, identity.data(), identity.size(), false, 0);
+}
+
+}  // namespace
+
+bool nccl_doctor_open() {
+  const char* folder = std::getenv("NCCL_DOCTOR_RINGS");
+  if (folder == nullptr) return false;
+  if (!tried_to_open.exchange(true)) {
+    pthread_atfork(nullptr, nullptr, forget_ring);
+    on_exit(record_exit, nullptr);
+  }
+  record_exit(0, nullptr);  // a process that opens a second ring has left the job of its first
+  forget_ring();
+  try {
+    const auto stat = ring::read_proc_stat(getpid());
+    const ring::Process process{.pid = getpid(),
+                                .start_ticks = stat ? stat->start_ticks : 0,
+                                .pid_namespace = ring::pid_namespace(),
+                                .attached_at = ring::now()};
+    const std::string stem =
+        std::string(folder) + '/' + std::to_string(process.pid) + '-' + std::to_string(process.attached_at);
+    auto* opened = new Tracer(stem + ".new", process);
+    madvise(opened->mapping.bytes().data(), opened->mapping.bytes().size(), MADV_DONTFORK);
+    current.store(opened, std::memory_order_release);
+    std::filesystem::rename(stem + ".new", stem + ".ring");
+  } catch (const std::exception& error) {
+    dprintf(STDERR_FILENO, "nccl-doctor: process %d runs untraced: %s\n", getpid(), error.what());
+  }
+  return nccl_doctor_is_open();
+}
+
+bool nccl_doctor_is_open() {
+  return tracer() != nullptr;
+}
+
+std::uint32_t nccl_doctor_add_entry(doctor::EntryKind kind, const char* text, std::size_t size,
+                                    bool dispensable, std::uint64_t key) {
+  Tracer* active = tracer();
+  if (active == nullptr) return 0;
+  const std::uint32_t id = active->writer.add_entry(kind, {text, size}, dispensable);
+  if (key != 0 && id != 0) active->entries.set(key, id);
+  return id;
+}
+
+std::uint32_t nccl_doctor_lookup(std::uint64_t key) {
+  Tracer* active = tracer();
+  return active != nullptr ? static_cast<std::uint32_t>(active->entries.get(key)) : 0;
+}
+
+void nccl_doctor_bind_group(std::uint64_t address, bool device, std::uint32_t group,
+                            doctor::Backend backend) {
+  if (Tracer* active = tracer()) {
+    active->groups.set(address + (device ? 1 : 0), static_cast<std::uint64_t>(backend) << 32 | group);
+  }
+}
+
+std::uint64_t nccl_doctor_find_group(std::uint64_t address, bool device) {
+  Tracer* active = tracer();
+  return active != nullptr ? active->groups.get(address + (device ? 1 : 0)) : 0;
+}
+
+Ticket nccl_doctor_issue(const doctor::Call* call) {
+  Tracer* active = tracer();
+  return active != nullptr ? active->writer.issue(*call, moment()) : 0;
+}
+
+void nccl_doctor_update_open(Ticket ticket, std::uint8_t set, std::uint8_t clear) {
+  with_writer(ticket, [&](ring::Writer& writer) { writer.update_open(ticket, set, clear); });
+}
+
+void nccl_doctor_begin_wait(Ticket ticket, bool timed) {
+  with_writer(ticket, [&](ring::Writer& writer) { writer.begin_wait(ticket, timed, moment()); });
+}
+
+void nccl_doctor_end_wait(Ticket ticket, doctor::Outcome outcome) {
+  with_writer(ticket, [&](ring::Writer& writer) { writer.end_wait(ticket, outcome, moment()); });
+}
+
+void nccl_doctor_finish(Ticket ticket, doctor::Outcome outcome) {
+  with_writer(ticket, [&](ring::Writer& writer) { writer.finish(ticket, outcome, moment()); });
+}
+
+void nccl_doctor_withdraw(Ticket ticket, const doctor::Call* call) {
+  with_writer(ticket, [&](ring::Writer& writer) { writer.withdraw(ticket, *call, moment()); });
+}
+
+void nccl_doctor_close(Ticket ticket) {
+  with_writer(ticket, [&](ring::Writer& writer) { writer.close(ticket); });
+}
+
+void nccl_doctor_count_received(std::uint32_t group, std::int32_t source, std::int32_t tag) {
+  if (Tracer* active = tracer()) active->writer.count_received(group, source, tag);
+}
+
+void nccl_doctor_set_flags(std::uint64_t flags) {
+  if (Tracer* active = tracer()) active->writer.set_flags(flags);
+}
+
+// A program that marks its own steps knows better than our optimizer hook.
+void nccl_doctor_count_step() {
+  Tracer* active = tracer();
+  if (active != nullptr && !program_marks_steps.load(std::memory_order_relaxed))
+    active->writer.step(moment());
+}
+
+void nccl_doctor_mark_step_v1() {
+  if (!program_marks_steps.exchange(true) && !tried_to_open.load()) {
+    try {
+      open_for_steps();
+    } catch (const std::bad_alloc&) {
+      return;
+    }
+  }
+  if (Tracer* active = tracer()) active->writer.step(moment());
+}

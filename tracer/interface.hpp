@@ -1,0 +1,44 @@
+// The C interface of libnccl-doctor-tracer.so, through which the native kernel and Python both write.
+// It is internal: both are shipped with the library. Programs use tracer/include/nccl_doctor.h.
+//
+// No function here blocks or throws, and without a ring each does nothing and returns zero.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tracer/ring/call.hpp"
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// Gives this process a new ring in the folder that NCCL_DOCTOR_RINGS names. Returns whether it has one.
+bool nccl_doctor_open();
+bool nccl_doctor_is_open();
+
+// An entry's text is `name=value` fields, each ended by a NUL. A non-zero `key` lets lookup find it.
+std::uint32_t nccl_doctor_add_entry(doctor::EntryKind kind, const char* text, std::size_t size,
+                                    bool dispensable, std::uint64_t key);
+std::uint32_t nccl_doctor_lookup(std::uint64_t key);
+
+// Ties a c10d::ProcessGroup's address to a group entry, for its CPU tensors or for the others. A group
+// of zero unties it. find returns the group in the low half, and the Backend in the high half.
+void nccl_doctor_bind_group(std::uint64_t address, bool device, std::uint32_t group, doctor::Backend backend);
+std::uint64_t nccl_doctor_find_group(std::uint64_t address, bool device);
+
+// These follow ring::Writer's methods of the same names.
+doctor::Ticket nccl_doctor_issue(const doctor::Call* call);
+void nccl_doctor_update_open(doctor::Ticket ticket, std::uint8_t set, std::uint8_t clear);
+void nccl_doctor_begin_wait(doctor::Ticket ticket, bool timed);
+void nccl_doctor_end_wait(doctor::Ticket ticket, doctor::Outcome outcome);
+void nccl_doctor_finish(doctor::Ticket ticket, doctor::Outcome outcome);
+void nccl_doctor_withdraw(doctor::Ticket ticket, const doctor::Call* call);
+void nccl_doctor_close(doctor::Ticket ticket);
+void nccl_doctor_count_received(std::uint32_t group, std::int32_t source, std::int32_t tag);
+void nccl_doctor_set_flags(std::uint64_t flags);
+void nccl_doctor_count_step();
+
+// Behind the public header's nccl_doctor_step(). Programs look this name up at run time, so it stays.
+void nccl_doctor_mark_step_v1();
+}
+#pragma GCC visibility pop

@@ -1,0 +1,22 @@
+"""Installs the hooks that a rank needs, once, when it first joins a job."""
+
+import functools
+import os
+
+from . import dynamo, native, steps, threads
+
+
+@functools.cache
+def install_hooks() -> str:
+    """Returns the name of the tracer in use."""
+    if os.environ.get("NCCL_DOCTOR_TRACER") != "portable" and native.register_kernels():
+        tracer = "native"
+    else:
+        from . import portable
+
+        portable.register_kernels()
+        tracer = "portable"
+    steps.count_steps()
+    threads.watch_threads()
+    dynamo.hide_from_compiler()
+    return tracer

@@ -1,0 +1,56 @@
+"""Finds and loads the native kernel that was compiled for this PyTorch and this Python."""
+
+import ctypes
+import hashlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from .harmless import harmless
+
+LIBRARY = Path(os.environ["NCCL_DOCTOR_LIBRARY"])
+SOURCES = LIBRARY.parent / "src"
+
+
+def torch_folder() -> Path | None:
+    spec = importlib.util.find_spec("torch")
+    return Path(spec.origin).parent if spec is not None and spec.origin else None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nccl-doctor"
+
+
+def kernel_path(torch: Path) -> Path:
+    """Named by all that the binary depends on, so that one built for another PyTorch is never loaded."""
+    digest = hashlib.sha256(f"{sys.version} {sys.abiflags} {os.uname().machine}".encode())
+    digest.update((torch / "version.py").read_bytes())
+    for library in sorted(torch.glob("lib/libtorch_cpu.so")):
+        digest.update(str(library.stat().st_size).encode())
+    for source in sorted(path for path in SOURCES.rglob("*") if path.is_file()):
+        digest.update(source.read_bytes())
+    return cache_folder() / f"kernel-{digest.hexdigest()[:24]}.so"
+
+
+def is_private(path: Path) -> bool:
+    status = path.stat()
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def load(kernel: Path) -> bool:
+    return bool(ctypes.CDLL(str(kernel)).nccl_doctor_register_kernels())
+
+
+@harmless
+def register_kernels() -> bool:
+    """If there is no kernel yet, asks the monitor to compile one for the next run."""
+    kernel = kernel_path(Path(sys.modules["torch"].__path__[0]))
+    if kernel.exists():
+        return is_private(kernel.parent) and is_private(kernel) and load(kernel)
+    request = Path(os.environ["NCCL_DOCTOR_RINGS"], "python")
+    try:
+        request.symlink_to(sys.executable)
+    except FileExistsError:
+        pass  # another rank has asked
+    return False

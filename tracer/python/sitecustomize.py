@@ -1,0 +1,25 @@
+"""Attaches the tracer to every Python that starts under `nccl-doctor run`, then steps aside.
+
+Any Python that the job happens to run reads this file, so its syntax must suit the oldest.
+"""
+
+import os
+import sys
+
+try:
+    if sys.version_info >= (3, 10) and "NCCL_DOCTOR_RINGS" in os.environ:  # noqa: UP036
+        from nccl_doctor_tracer import attach
+
+        attach.start()
+finally:
+    # Run the sitecustomize that this one shadows, if there is one.
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    this_module = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this_module)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace doctor::ring {
+
+// A fixed, lock-free map from 64-bit keys to values, private to the writing process. Keys are never
+// removed. A value of zero means "none yet".
+template <std::size_t Size>
+class IdTable {
+ public:
+  // The key's value, or null if the key is absent and either `insert` is false or there is no room.
+  std::atomic<std::uint64_t>* find(std::uint64_t key, bool insert) {
+    constexpr std::size_t kMaxProbes = 64;
+    const std::uint64_t stored = key == 0 ? 1 : key;
+    const std::size_t start = (stored * 0x9e3779b97f4a7c15) >> 40;
+    for (std::size_t probe = 0; probe < kMaxProbes; ++probe) {
+      Slot& slot = slots_[(start + probe) % Size];
+      std::uint64_t found = slot.key.load(std::memory_order_acquire);
+      if (found == 0 && !insert) return nullptr;
+      if (found == 0 && slot.key.compare_exchange_strong(found, stored)) return &slot.value;
+      if (found == stored) return &slot.value;
+    }
+    return nullptr;
+  }
+
+  std::uint64_t get(std::uint64_t key) {
+    const auto* value = find(key, false);
+    return value != nullptr ? value->load(std::memory_order_acquire) : 0;
+  }
+
+  void set(std::uint64_t key, std::uint64_t value) {
+    if (auto* slot = find(key, true)) slot->store(value, std::memory_order_release);
+  }
+
+ private:
+  struct Slot {
+    std::atomic<std::uint64_t> key;
+    std::atomic<std::uint64_t> value;
+  };
+  std::array<Slot, Size> slots_{};
+};
+
+}  // namespace doctor::ring

@@ -1,0 +1,94 @@
+// The words that every tracer writes and every reader understands. Their numbers are stored in dumps:
+// append new ones, and never renumber. tracer/python/nccl_doctor_tracer/vocabulary.py mirrors them.
+#pragma once
+
+#include <cstdint>
+
+namespace doctor {
+
+enum class OpKind : std::uint8_t {
+  unknown,
+  all_reduce,
+  broadcast,
+  reduce,
+  all_gather,
+  gather,
+  scatter,
+  reduce_scatter,
+  all_to_all,
+  barrier,
+  monitored_barrier,
+  send,
+  recv,
+  create_group,
+};
+
+enum class Dtype : std::uint8_t {
+  other,
+  float32,
+  float64,
+  float16,
+  bfloat16,
+  int8,
+  uint8,
+  int16,
+  int32,
+  int64,
+  boolean,
+};
+
+// One more than c10d's ReduceOp, so that zero can mean "none".
+enum class Reduction : std::uint8_t { none, sum, avg, product, min, max, band, bor, bxor, premul_sum };
+
+enum class Backend : std::uint8_t { other, gloo, nccl };
+
+// Which of a group's counters an operation advances.
+enum class Lane : std::uint32_t { collective, send, recv };
+
+// What the catalog, the append-only table beside the ring, can hold.
+enum class EntryKind : std::uint8_t { identity = 1, frame, stack, group, group_end, exception };
+
+enum class Outcome : std::uint8_t {
+  unknown,
+  completed,
+  failed,  // the back end reported an error, such as a timeout or a lost peer
+  raised,  // the call itself threw, so the operation took no position
+};
+
+constexpr std::int32_t kAnyPeer = -1;
+constexpr std::uint64_t kNoPosition = ~std::uint64_t{0};
+
+// Fixed when an operation is issued.
+namespace op_flag {
+constexpr std::uint8_t kGloo = 1;
+constexpr std::uint8_t kDetached = 2;  // runs on a device stream: the host cannot see it finish
+constexpr std::uint8_t kUneven = 4;    // per-peer sizes follow in detail records
+constexpr std::uint8_t kUnlisted = 8;  // the table of open operations had no room for it
+}  // namespace op_flag
+
+// Changes while an operation is open.
+namespace open_flag {
+constexpr std::uint8_t kInCall = 1;
+constexpr std::uint8_t kWaiting = 2;
+constexpr std::uint8_t kTimed = 4;       // the wait has a timeout of the caller's choosing
+constexpr std::uint8_t kTracked = 8;     // its completion will be recorded even if nobody waits
+constexpr std::uint8_t kUnwatched = 16;  // it may be waited for out of our sight, through a future
+}  // namespace open_flag
+
+// Only ever set, for the whole process.
+namespace process_flag {
+constexpr std::uint64_t kCatalogFull = 1;
+constexpr std::uint64_t kCountersFull = 2;
+constexpr std::uint64_t kUserThreads = 4;  // the user's code has started a thread
+constexpr std::uint64_t kSeveralIssuers = 8;
+}  // namespace process_flag
+
+constexpr bool is_point_to_point(OpKind kind) {
+  return kind == OpKind::send || kind == OpKind::recv;
+}
+
+constexpr bool is_collective(OpKind kind) {
+  return kind != OpKind::create_group && !is_point_to_point(kind);
+}
+
+}  // namespace doctor

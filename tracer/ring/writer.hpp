@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "tracer/ring/call.hpp"
+#include "tracer/ring/format.hpp"
+#include "tracer/ring/id_table.hpp"
+
+namespace doctor::ring {
+
+// Who is writing, and when.
+struct Moment {
+  std::uint64_t time;
+  std::uint16_t thread;  // a small number from 1, unique in the process
+};
+
+// Writes one ring. Any thread may call any method at any time; none blocks, allocates or throws.
+class Writer {
+ public:
+  // `memory` is zeroed, 64-byte aligned and ring_bytes() of a power of two long.
+  Writer(std::span<std::byte> memory, const Process& process);
+
+  // Returns the record's index.
+  std::uint64_t append(const Payload& payload);
+
+  // Returns the entry's id, or zero if there is no room. A `dispensable` entry may not use the last
+  // quarter of the catalog, which is kept for those that a diagnosis needs.
+  std::uint32_t add_entry(EntryKind kind, std::string_view text, bool dispensable);
+
+  Ticket issue(const Call& call, Moment at);
+  void update_open(Ticket ticket, std::uint8_t set, std::uint8_t clear);
+  void begin_wait(Ticket ticket, bool timed, Moment at);
+  void end_wait(Ticket ticket, Outcome outcome, Moment at);
+  void finish(Ticket ticket, Outcome outcome, Moment at);
+  // The call threw before the back end took it, so its position goes to the next one.
+  void withdraw(Ticket ticket, const Call& call, Moment at);
+  // Nothing more will be learnt about the operation.
+  void close(Ticket ticket);
+  // A receive from anyone has turned out to be from `source`.
+  void count_received(std::uint32_t group, std::int32_t source, std::int32_t tag);
+
+  void step(Moment at);
+  void set_flags(std::uint64_t flags);
+  void exit(int code, Moment at);
+
+ private:
+  Word* counter(const Channel& channel);
+  std::uint32_t claim_open_slot(std::uint64_t id);
+  void append_values(RecordType type, std::uint64_t id, const std::int64_t* values, std::uint32_t count,
+                     Moment at);
+  void append_event(RecordType type, std::uint64_t subject, std::uint8_t value, Moment at);
+  void note_issuer(std::uint16_t thread);
+
+  Tables& tables_;
+  std::span<Cell> cells_;
+  IdTable<std::size_t{2} * kMaxCounters> counter_numbers_;
+};
+
+}  // namespace doctor::ring

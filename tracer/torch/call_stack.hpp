@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <span>
+#include <string>
+
+#include "tracer/interface.hpp"
+#include "tracer/torch/python_frames.h"
+
+namespace doctor::tracer {
+
+inline std::uint32_t intern_frame(const python_frame& frame) {
+  if (const std::uint32_t known = nccl_doctor_lookup(frame.key)) return known;
+  std::array<char, 2048> text{};
+  const std::size_t size = describe_python_frame(&frame, text.data(), text.size());
+  return nccl_doctor_add_entry(EntryKind::frame, text.data(), size, true, frame.key);
+}
+
+// The catalog id of the calling thread's Python stack, or zero if it has none or the catalog is full.
+inline std::uint32_t intern_call_stack() {
+  std::array<python_frame, 128> room;  // left uninitialised: this is the hot path
+  const std::span frames(room.data(), read_python_frames(room.data(), room.size()));
+  if (frames.empty()) return 0;
+  std::uint64_t key = frames.size();
+  for (const python_frame& frame : frames) key = (std::rotl(key, 27) ^ frame.key) * 0x9e3779b97f4a7c15;
+  if (const std::uint32_t known = nccl_doctor_lookup(key)) return known;
+
+  std::string text = "frames=";
+  for (const python_frame& frame : frames) {
+    const std::uint32_t id = intern_frame(frame);
+    if (id == 0) return 0;
+    text += std::to_string(id) + ' ';
+  }
+  text.back() = '\0';
+  return nccl_doctor_add_entry(EntryKind::stack, text.data(), text.size(), true, key);
+}
+
+}  // namespace doctor::tracer

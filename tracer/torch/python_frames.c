@@ -1,0 +1,81 @@
+/* Reads the calling thread's own Python stack without the GIL.
+ *
+ * The kernel runs with the GIL released, and taking it back costs milliseconds beside a busy thread and
+ * can deadlock under DDP's mutex. It need not: a thread's frames cannot change while that thread is
+ * here, they keep their code objects alive, and the fields we read never change. Nothing below
+ * allocates or counts a reference. The layouts come from the job's own Python headers. */
+#define Py_BUILD_CORE 1
+#include <Python.h>
+
+#ifdef Py_GIL_DISABLED
+#error "the frames of a free-threaded Python cannot be read this way"
+#elif PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#elif PY_VERSION_HEX >= 0x030B0000
+#include <internal/pycore_frame.h>
+#else
+#include <frameobject.h>
+#endif
+
+#include "tracer/torch/python_frames.h"
+
+static struct python_frame frame_at(PyCodeObject* code, int instruction) {
+  const uint64_t words[] = {(uintptr_t)code, (uintptr_t)code->co_filename, (uintptr_t)code->co_name,
+                            (uint64_t)code->co_firstlineno << 32 | (uint32_t)instruction};
+  uint64_t key = 0;
+  for (size_t i = 0; i < sizeof words / sizeof *words; ++i) {
+    key = ((key << 27 | key >> 37) ^ words[i]) * 0x9e3779b97f4a7c15;
+  }
+  return (struct python_frame){code, instruction * (int)sizeof(_Py_CODEUNIT), key};
+}
+
+int read_python_frames(struct python_frame* frames, int limit) {
+  /* A finalizing interpreter frees the states of its daemon threads under them. */
+  PyThreadState* thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+  if (!thread) return 0;
+  int count = 0;
+#if PY_VERSION_HEX >= 0x030D0000
+  for (_PyInterpreterFrame* frame = thread->current_frame; frame && count < limit; frame = frame->previous) {
+    if (_PyFrame_IsIncomplete(frame)) continue;
+    frames[count++] = frame_at(_PyFrame_GetCode(frame), _PyInterpreterFrame_LASTI(frame));
+  }
+#elif PY_VERSION_HEX >= 0x030B0000
+  for (_PyInterpreterFrame* frame = thread->cframe->current_frame; frame && count < limit;
+       frame = frame->previous) {
+#if PY_VERSION_HEX >= 0x030C0000
+    if (frame->owner == FRAME_OWNED_BY_CSTACK) continue;
+#endif
+    if (_PyFrame_IsIncomplete(frame)) continue;
+    frames[count++] = frame_at(frame->f_code, _PyInterpreterFrame_LASTI(frame));
+  }
+#else
+  for (PyFrameObject* frame = thread->frame; frame && count < limit; frame = frame->f_back) {
+    frames[count++] = frame_at(frame->f_code, frame->f_lasti);
+  }
+#endif
+  return count;
+}
+
+/* Python's own encoders allocate, which needs the GIL. */
+static size_t append_field(char* text, size_t used, size_t size, const char* name, PyObject* value) {
+  used += (size_t)snprintf(text + used, size - used, "%s=", name);
+  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(value) && used + 5 < size; ++i) {
+    const Py_UCS4 point = PyUnicode_READ_CHAR(value, i);
+    if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) { /* or a path's undecodable byte */
+      text[used++] = (char)point;
+      continue;
+    }
+    int shift = point < 0x800 ? 6 : point < 0x10000 ? 12 : 18;
+    text[used++] = (char)(0xff80 >> (shift / 6) | point >> shift);
+    while ((shift -= 6) >= 0) text[used++] = (char)(0x80 | (point >> shift & 0x3f));
+  }
+  text[used] = '\0';
+  return used + 1;
+}
+
+size_t describe_python_frame(const struct python_frame* frame, char* text, size_t size) {
+  PyCodeObject* code = frame->code;
+  size_t used = (size_t)snprintf(text, size, "line=%d", PyCode_Addr2Line(code, frame->instruction)) + 1;
+  used = append_field(text, used, size / 4, "function", code->co_name);
+  return append_field(text, used, size, "file", code->co_filename);
+}

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct python_frame {
+  void* code;
+  int instruction; /* in bytes */
+  uint64_t key;    /* tells this place from any other, even if its code object's address is reused */
+};
+
+/* The calling thread's Python frames, innermost first. Returns how many were stored. */
+int read_python_frames(struct python_frame* frames, int limit);
+
+/* The frame's catalog entry. Returns its length, which is less than `size`. */
+size_t describe_python_frame(const struct python_frame* frame, char* text, size_t size);
+
+#ifdef __cplusplus
+}
+#endif
