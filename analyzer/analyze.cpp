@@ -61,11 +61,12 @@ void note_gaps(const Situation& situation, Report& report) {
        [](const Rank* rank) { return rank != nullptr && !rank->identity.joined(); });
   note(report.gaps, "The evidence of {} stops early.",
        [](const Rank* rank) { return rank != nullptr && !rank->current; });
-  note(report.gaps, "Some groups of {} were not traced.", [](const Rank* rank) {
-    return rank != nullptr && ((rank->flags & process_flag::kCatalogFull) != 0 ||
-                               std::ranges::any_of(rank->history, [](const Operation& op) {
-                                 return op.position == kNoPosition && is_collective(op.kind);
-                               }));
+  note(report.gaps, "Some operations of {} were not traced.", [](const Rank* rank) {
+    return rank != nullptr &&
+           ((rank->flags & (process_flag::kCatalogFull | process_flag::kOperationMissed)) != 0 ||
+            std::ranges::any_of(rank->history, [](const Operation& op) {
+              return op.position == kNoPosition && is_collective(op.kind);
+            }));
   });
   note(report.gaps, "There has been no sign of progress from {}, and what it waits for cannot be seen.",
        [&](const Rank* rank) {

@@ -95,6 +95,7 @@ std::vector<Job> find_jobs(const Evidence& evidence) {
 }
 
 std::optional<std::uint64_t> issued_on(const Rank& rank, const Channel& channel) {
+  if ((rank.flags & process_flag::kOperationMissed) != 0) return std::nullopt;
   if (const auto found = rank.issued.find(channel); found != rank.issued.end()) return found->second;
   if ((rank.flags & (process_flag::kCountersFull | process_flag::kCatalogFull)) != 0) return std::nullopt;
   return 0;

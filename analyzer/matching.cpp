@@ -17,6 +17,7 @@ using Sequences = std::map<Channel, Sequence>;
 
 Sequences sequences_of(const Rank& rank) {
   Sequences sequences;
+  if ((rank.flags & process_flag::kOperationMissed) != 0) return sequences;
   const auto add = [&](const Operation& op) {
     if (op.position != kNoPosition) sequences[channel_of(op)].push_back(&op);
   };

@@ -81,6 +81,7 @@ constexpr std::uint64_t kCatalogFull = 1;
 constexpr std::uint64_t kCountersFull = 2;
 constexpr std::uint64_t kUserThreads = 4;  // the user's code has started a thread
 constexpr std::uint64_t kSeveralIssuers = 8;
+constexpr std::uint64_t kOperationMissed = 16;  // so its positions can no longer be trusted
 }  // namespace process_flag
 
 constexpr bool is_point_to_point(OpKind kind) {

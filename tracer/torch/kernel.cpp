@@ -40,11 +40,12 @@ class Kernel final : public c10::OperatorKernel {
         keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
     Issued issued;
     // Meta tensors are a compiler's dry run: nothing is sent.
-    if (!keys.has_backend(c10::BackendComponent::MetaBit) && nccl_doctor_is_open()) {
+    const bool traced = !keys.has_backend(c10::BackendComponent::MetaBit) && nccl_doctor_is_open();
+    if (traced) {
       try {
         record(torch::jit::last(*stack, arguments_), issued);
       } catch (const std::exception&) {
-        // Arguments that we cannot read are for the back end to refuse, in its own words.
+        // Arguments that we cannot read are for the back end to refuse, in its own words, or else below.
       }
     }
     if (!returns_work_) nccl_doctor_begin_wait(issued.ticket, true);
@@ -58,9 +59,11 @@ class Kernel final : public c10::OperatorKernel {
       }
       throw;
     }
-    if (!returns_work_) {
+    if (issued.ticket == 0) {
+      if (traced) nccl_doctor_set_flags(process_flag::kOperationMissed);
+    } else if (!returns_work_) {
       nccl_doctor_end_wait(issued.ticket, Outcome::completed);
-    } else if (issued.ticket != 0) {
+    } else {
       watch(stack->back(), issued);
     }
   }
@@ -187,23 +190,21 @@ class Kernel final : public c10::OperatorKernel {
 }  // namespace
 }  // namespace doctor::tracer
 
-// Returns the number of operators now traced.
-extern "C" __attribute__((visibility("default"))) int nccl_doctor_register_kernels() noexcept {
+// Registers the kernel for every operator, or for none.
+extern "C" __attribute__((visibility("default"))) bool nccl_doctor_register_kernels() noexcept {
   using doctor::tracer::Kernel;
-  int registered = 0;
   try {
-    // Never freed: a collective may still be issued while static objects are being destroyed.
-    static auto* const library =
-        new torch::Library(torch::Library::IMPL, "c10d", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
+    auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "c10d",
+                                                    c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
     for (const auto& description : doctor::tracer::kOperators) {
       const auto op = c10::Dispatcher::singleton().findSchema({std::string("c10d::") + description.name, ""});
       if (!op) continue;
       library->impl(description.name, torch::CppFunction::makeFromBoxedFunctor(
                                           std::make_unique<Kernel>(description, op->schema())));
-      ++registered;
     }
+    // Never freed: a collective may still be issued while static objects are being destroyed.
+    return library.release() != nullptr;
   } catch (const std::exception&) {
-    return registered;
+    return false;
   }
-  return registered;
 }

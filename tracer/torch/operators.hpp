@@ -82,7 +82,7 @@ inline Dtype dtype_of(const at::Tensor& tensor) {
 
 // The tensors of a Tensor or a Tensor[], or the first list of a Tensor[][].
 inline c10::ArrayRef<c10::IValue> tensors_of(const c10::IValue& argument) {
-  if (argument.isTensor()) return {&argument, 1};
+  if (argument.isTensor()) return argument;
   const auto list = argument.toListRef();
   return list.empty() || list[0].isTensor() ? list : list[0].toListRef();
 }

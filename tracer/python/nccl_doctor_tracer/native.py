@@ -39,7 +39,9 @@ def is_private(path: Path) -> bool:
 
 
 def load(kernel: Path) -> bool:
-    return bool(ctypes.CDLL(str(kernel)).nccl_doctor_register_kernels())
+    register = ctypes.CDLL(str(kernel)).nccl_doctor_register_kernels
+    register.restype = ctypes.c_bool
+    return bool(register())
 
 
 @harmless

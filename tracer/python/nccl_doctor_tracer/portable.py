@@ -13,7 +13,7 @@ from . import ring, waits
 from .harmless import harmless
 from .operators import OPERATORS, describe_peer_sizes, describe_tensor, tensors_of
 from .stacks import intern_stack
-from .vocabulary import ANY_PEER, Backend, Kind, OpFlag, Outcome
+from .vocabulary import ANY_PEER, OPERATION_MISSED, Backend, Kind, OpFlag, Outcome
 
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 META = torch._C.DispatchKey.Meta
@@ -35,10 +35,14 @@ class Kernel:
     def __call__(self, keys: Any, *arguments: Any) -> Any:
         caller = sys._getframe().f_back
         # Meta tensors are a compiler's dry run: nothing is sent.
-        issued = None if keys.has(META) else self._record(arguments, caller)
+        traced = not keys.has(META) and ring.is_open()
+        issued = self._record(arguments, caller) if traced else None
         redispatch = functools.partial(self._op.redispatch, keys & BELOW, *arguments)
         if issued is None:
-            return redispatch()
+            result = redispatch()
+            if traced:
+                ring.set_flags(OPERATION_MISSED)
+            return result
         ticket, call = issued
         if not self._returns_work:
             ring.begin_wait(ticket, True)
@@ -59,7 +63,7 @@ class Kernel:
     @harmless
     def _record(self, arguments: Sequence[Any], caller: FrameType | None) -> tuple[int, ring.Call] | None:
         own = tensors_of(arguments[self._own])
-        if not own or not ring.is_open():
+        if not own:
             return None
         group = dist.ProcessGroup.unbox(arguments[self._group])
         on_device = not own[0].is_cpu

@@ -52,3 +52,4 @@ class OpenFlag:
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "bool")
 ANY_PEER = -1
 USER_THREADS = 4
+OPERATION_MISSED = 16
