@@ -18,7 +18,21 @@ const Group* namesake(const Rank& rank, const Group& group) {
   return found != rank.groups.end() ? &*found : nullptr;
 }
 
-// A group that someone waits in, and whose name one of its members has already spent on another.
+bool spent_the_name(const Rank& member, const Group& group) {
+  const Group* theirs = namesake(member, group);
+  return theirs != nullptr && *theirs->members != *group.members;
+}
+
+// Gloo can let such a call return, on the strength of the keys that the other group left in the store.
+bool made_it_under_another_name(const Rank& member, const Group& group, const Rank& waiter) {
+  return find_group(member, group.key) == nullptr &&
+         std::ranges::any_of(member.groups, [&](const Group& theirs) {
+           return theirs.world == group.world && *theirs.members == *group.members &&
+                  spent_the_name(waiter, theirs);
+         });
+}
+
+// A group that someone waits in, and that one of its members can no longer join.
 const Group* doomed_group(const Situation& situation) {
   const Group* first = nullptr;
   const auto order = [](const Group* group) { return std::pair(group->name.size(), group->name); };
@@ -27,12 +41,13 @@ const Group* doomed_group(const Situation& situation) {
     const Group* group = situation.job.group(wait.operation->group);
     if (group == nullptr || !situation.settled(rank) || (first != nullptr && order(first) <= order(group)))
       continue;
-    const bool spent = std::ranges::any_of(wait.need->absent, [&](int member) {
+    const Rank& waiter = *situation.job.rank(rank);
+    const bool doomed = std::ranges::any_of(wait.need->absent, [&](int member) {
       const Rank* other = situation.job.rank(member);
-      const Group* theirs = other != nullptr ? namesake(*other, *group) : nullptr;
-      return theirs != nullptr && *theirs->members != *group->members;
+      return other != nullptr &&
+             (spent_the_name(*other, *group) || made_it_under_another_name(*other, *group, waiter));
     });
-    if (spent) first = group;
+    if (doomed) first = group;
   }
   return first;
 }
@@ -64,7 +79,7 @@ std::vector<Camp> first_difference(const Job& job, const Group& doomed) {
                                                             std::pair(doomed.name.size(), doomed.name);
     if (!earlier || !group.lane.empty()) continue;
     camps = camps_at(job, group);
-    if (camps.size() < 2) break;
+    if (camps.size() < 2 && earliest.size() > 1) break;
     earliest = camps;
   }
   return earliest;

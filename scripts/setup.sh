@@ -1,0 +1,64 @@
+# Sourced by the other scripts: installs what this machine lacks, and builds. Written for Debian and Ubuntu.
+# shellcheck shell=bash
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+say() { echo "==> $*" >&2; }
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "There is no apt-get here. Make sure that you have the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build ccache pkg-config python3-dev python3-venv \
+    libboost-dev libcli11-dev libfmt-dev libzstd-dev nlohmann-json3-dev "$@"
+}
+
+# Prints the folder from which this Python would import PyTorch, or fails.
+torch_site() {
+  "$1" -c 'import importlib.util as u, pathlib; print(pathlib.Path(u.find_spec("torch").origin).parents[1])' \
+    2>/dev/null
+}
+
+# Makes .venv. It borrows the PyTorch that python3 has, if there is one, and never changes it.
+make_venv() {
+  [[ -x .venv/bin/pip ]] && return
+  local site
+  python3 -m venv .venv
+  if site=$(torch_site python3); then
+    echo "$site" >"$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/your_pytorch.pth"
+  fi
+}
+
+pip_install() { .venv/bin/python -m pip install --disable-pip-version-check --quiet "$@"; }
+
+# Sets $python to an interpreter that has PyTorch.
+find_pytorch() {
+  python=python3
+  torch_site "$python" >/dev/null && return
+  python=.venv/bin/python
+  torch_site "$python" >/dev/null && return
+  say "python3 has no PyTorch. Installing it into .venv, which downloads about 3 GB"
+  make_venv
+  pip_install torch numpy
+}
+
+# Takes ON or OFF, for the tests and benchmarks.
+build() {
+  say "Building"
+  cmake --preset default -DDOCTOR_TESTS="$1" --log-level=WARNING >/dev/null
+  cmake --build --preset default --parallel "$(nproc)"
+}

@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${sources})
+target_link_libraries(unit_tests PRIVATE doctor_analyzer doctor_ring GTest::gmock GTest::gtest_main)
+target_compile_options(unit_tests PRIVATE -O1)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
+
+# The ring is compiled into each of these, so that the sanitizer sees inside it.
+file(GLOB sources CONFIGURE_DEPENDS ring/*.cpp)
+find_program(SETARCH setarch REQUIRED)
+foreach(sanitizer thread address)
+  set(name ring_tests_${sanitizer})
+  add_executable(${name} ${sources} ../tracer/ring/reader.cpp ../tracer/ring/writer.cpp)
+  target_link_libraries(${name} PRIVATE GTest::gtest_main Threads::Threads)
+  target_compile_options(${name} PRIVATE -O1 -g1 -fsanitize=${sanitizer},undefined -fno-sanitize-recover=all)
+  target_link_options(${name} PRIVATE -fsanitize=${sanitizer},undefined)
+  # Sanitizers before GCC 14 cannot start under the wider address randomisation of recent kernels.
+  add_test(NAME ${name} COMMAND ${SETARCH} -R $<TARGET_FILE:${name}>)
+endforeach()
