@@ -98,7 +98,10 @@ std::optional<Time> stop_from_outside(const Job& job, const Fates& fates, const 
   const bool with_others = std::ranges::any_of(job.ranks | std::views::values, [&](const Rank* other) {
     return other != first && was_asked_to_stop(*other) && !fates.failed_in.contains(other->number());
   });
-  if (!with_others && run.exit_status != 0) return std::nullopt;
+  const bool last_one = std::ranges::all_of(job.ranks | std::views::values, [&](const Rank* other) {
+    return other == first || (other->ended && other->ended < first->ended);
+  });
+  if (!with_others && !last_one && run.exit_status != 0) return std::nullopt;
   return crashed_at(*first, run).value_or(*first->ended) - kInterruptLead;
 }
 

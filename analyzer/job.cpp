@@ -70,6 +70,12 @@ std::optional<int> Job::peer_of(const Operation& op) const {
   return (*in->members)[op.peer];
 }
 
+std::vector<int> Job::parties_of(int rank, const Operation& op) const {
+  const Group* in = group(op.group);
+  if (in != nullptr && !is_point_to_point(op.kind)) return *in->members;
+  return {rank, peer_of(op).value_or(rank)};
+}
+
 std::vector<Job> find_jobs(const Evidence& evidence) {
   std::vector<const Rank*> joined;
   std::vector<const Rank*> claims;

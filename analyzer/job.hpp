@@ -20,6 +20,8 @@ struct Job {
   [[nodiscard]] const Group* group(GroupKey key) const;
   // The global rank that a send, a receive or a rooted collective names.
   [[nodiscard]] std::optional<int> peer_of(const Operation& op) const;
+  // The ranks that take part in an operation of `rank`'s, as far as they are known.
+  [[nodiscard]] std::vector<int> parties_of(int rank, const Operation& op) const;
 };
 
 // Partitions the processes by rendezvous and attempt, oldest job first.

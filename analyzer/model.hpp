@@ -132,6 +132,7 @@ struct Rank {
   std::vector<Group> groups;  // in the order of creation, including those that it is not a member of
   std::map<Channel, std::uint64_t> issued;
   std::deque<Operation> history;  // the most recent operations
+  std::uint64_t whole_from = 0;   // an operation id; before it, the history may have holes
   std::vector<OpenOperation> open;
   std::uint64_t steps = 0;
   std::uint64_t flags = 0;

@@ -25,17 +25,30 @@ bool counts(const Operation& op) {
   return op.kind != OpKind::create_group && op.outcome != Outcome::raised;
 }
 
+// The suspect's operations up to the one in question, as far back as none is missing. An operation that is
+// newer than the look at its rank was found in the table of open ones, ahead of the records before it.
+std::vector<const Operation*> lead_up(const Suspect& suspect) {
+  const Rank& rank = *suspect.rank;
+  const Operation& last = *suspect.operation;
+  std::vector<const Operation*> operations;
+  if (rank.current && !rank.ended && last.issued > rank.observed) return operations;
+  for (const Operation& op : rank.history) {
+    if (op.id >= rank.whole_from && op.id <= last.id && (counts(op) || op.id == last.id))
+      operations.push_back(&op);
+  }
+  return operations;
+}
+
 std::vector<Move> moves_of(const Suspect& suspect) {
   const auto own = [](const Operation& op) { return hash_of(op.kind, op.site(), op.group, op.peer); };
   std::vector<Move> moves;
   const Operation* from = nullptr;
-  for (const Operation& op : suspect.rank->history) {
-    if (op.id > suspect.operation->id) break;
-    if (!counts(op) && op.id != suspect.operation->id) continue;
+  for (const Operation* to : lead_up(suspect)) {
     if (from != nullptr) {
-      moves.push_back({hash_of(own(*from), own(op)), hash_of(own(*from), op.kind, op.site(), op.group), &op});
+      const std::uint64_t start = hash_of(own(*from), to->step - from->step);
+      moves.push_back({hash_of(start, own(*to)), hash_of(start, to->kind, to->site(), to->group), to});
     }
-    from = &op;
+    from = to;
   }
   return moves;
 }
@@ -45,15 +58,15 @@ Routine routine_of(const Suspect& suspect) {
   std::unordered_map<std::uint64_t, std::size_t> last_made;
   std::vector<std::size_t> breaks;
   std::size_t lap_began = 0;  // of the latest complete lap
-  std::size_t repeats = 0;
+  bool lapped = false;
   for (std::size_t i = 0; i < routine.moves.size(); ++i) {
     const auto [last, is_new] = last_made.try_emplace(routine.moves[i].own, i);
     if (is_new) {
-      if (repeats > 0) breaks.push_back(i);
+      if (lapped) breaks.push_back(i);
       continue;
     }
-    ++repeats;
     if (routine.moves[last->second].to->step != routine.moves[i].to->step || suspect.rank->steps == 0) {
+      lapped = true;
       lap_began = std::max(lap_began, last->second);
     }
     last->second = i;
@@ -94,16 +107,20 @@ std::optional<bool> kept_arguments(const Suspect& suspect) {
   };
   std::unordered_map<std::uint64_t, std::vector<std::uint64_t>> seen;
   const Operation* before = nullptr;
-  for (const Operation& op : suspect.rank->history) {
-    if (op.id >= now.id) break;
-    if (!counts(op)) continue;
-    seen[place(before, op)].push_back(arguments_of(op));
-    before = &op;
+  for (const Operation* op : lead_up(suspect)) {
+    if (op->id == now.id) break;
+    seen[place(before, *op)].push_back(arguments_of(*op));
+    before = op;
   }
   const auto& earlier = seen[place(before, now)];
   if (earlier.size() < 2 || std::ranges::count(earlier, earlier[0]) != std::ssize(earlier))
     return std::nullopt;
   return earlier[0] == arguments_of(now);
+}
+
+bool is_new_line(const Routine& routine, const Operation& op) {
+  return std::ranges::none_of(
+      routine.moves, [&](const Move& move) { return move.to->id < op.id && move.to->site() == op.site(); });
 }
 
 }  // namespace
@@ -116,14 +133,18 @@ std::optional<Break> who_broke_routine(const std::vector<Suspect>& suspects) {
   if (std::ranges::count_if(routines, broke_recently) != 1) return std::nullopt;
   const auto breaker = std::ranges::find_if(routines, broke_recently);
 
+  const Operation& broke = *breaker->recent_breaks.front().to;
+  const bool may_have_finished = breaker->old_breaks.empty() && is_new_line(*breaker, broke);
+
   for (const Routine& other : routines) {
-    // It may only look out of step because another rank slipped long ago, or has no routine yet.
-    const bool slipped = !other.old_breaks.empty() && breaker->old_breaks.empty();
-    const bool habitual =
-        !other.moves.empty() && std::ranges::count(other.moves, other.moves.back().own, &Move::own) > 1;
-    if (&other != &*breaker && (slipped || !habitual)) return std::nullopt;
+    if (&other == &*breaker) continue;
+    // It may only look out of step because another rank has no routine yet, slipped long ago, or is behind.
+    if (other.moves.empty() || std::ranges::count(other.moves, other.moves.back().own, &Move::own) < 2)
+      return std::nullopt;
+    if (!other.old_breaks.empty() && breaker->old_breaks.empty()) return std::nullopt;
+    if (may_have_finished && other.moves.back().to->step < broke.step) return std::nullopt;
   }
-  return Break{suspects[breaker - routines.begin()].rank->number(), breaker->recent_breaks.front().to};
+  return Break{suspects[breaker - routines.begin()].rank->number(), &broke};
 }
 
 std::optional<Break> who_changed_arguments(const std::vector<Suspect>& suspects) {

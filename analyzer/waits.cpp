@@ -77,7 +77,8 @@ class WaitFinder {
       return std::make_shared<Need>(Need{.uncertain = true});
     }
     if (is_point_to_point(op.kind)) return std::make_shared<Need>(need_of_message(rank, op, *group));
-    auto& need = collectives_[{op.group, op.position, op.kind, op.peer, job_.peer_of(op) == rank.number()}];
+    auto& need = collectives_[{op.group, op.position, op.kind, op.peer, job_.peer_of(op) == rank.number(),
+                               op.outcome}];
     if (!need) need = std::make_shared<Need>(need_of_collective(rank, op, *group));
     return need;
   }
@@ -94,7 +95,8 @@ class WaitFinder {
     const bool from_root = op.kind == OpKind::broadcast || op.kind == OpKind::scatter;
     const bool to_root = op.kind == OpKind::reduce || op.kind == OpKind::gather;
     const auto root = job_.peer_of(op);
-    if (from_root && root && std::ranges::count(need.absent, *root) != 0) {
+    // Waiting is for the root alone, but any member's death can make it fail.
+    if (from_root && root && op.outcome != Outcome::failed && std::ranges::count(need.absent, *root) != 0) {
       need.absent = {*root};
     } else {
       need.any_will_do = from_root || (to_root && root != rank.number());
@@ -167,7 +169,8 @@ class WaitFinder {
 
   const Job& job_;
   const Fates& fates_;
-  std::map<std::tuple<GroupKey, std::uint64_t, OpKind, int, bool>, std::shared_ptr<const Need>> collectives_;
+  std::map<std::tuple<GroupKey, std::uint64_t, OpKind, int, bool, Outcome>, std::shared_ptr<const Need>>
+      collectives_;
 };
 
 // The graph with its edges reversed, for following a change from a rank to those that wait for it.

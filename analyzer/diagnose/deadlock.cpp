@@ -64,15 +64,24 @@ const Wait& wait_within(const Waits& waits, int rank, const std::set<int>& core)
   return found != held_by.end() ? *found : held_by.front();
 }
 
-// If one rank went wrong, every cycle passes through it. Ranks that share a wait stand or fall together.
+// If one rank went wrong, every cycle passes through it. Ranks that share a wait stand or fall together,
+// unless any one of them could have freed another.
 std::vector<std::vector<int>> camps_on_every_cycle(const Waits& waits, const std::set<int>& core) {
   std::map<const Need*, std::vector<int>> by_need;
   for (const int rank : core) by_need[wait_within(waits, rank, core).need.get()].push_back(rank);
-  std::vector<std::vector<int>> camps;
-  for (const auto& camp : by_need | std::views::values) {
+  const auto on_every_cycle = [&](const std::vector<int>& camp) {
     std::set<int> without = core;
     for (const int rank : camp) without.erase(rank);
-    if (stuck_among(waits, without).empty()) camps.push_back(camp);
+    return stuck_among(waits, without).empty();
+  };
+  const bool one_may_do = std::ranges::any_of(by_need | std::views::keys, &Need::any_will_do);
+  std::vector<std::vector<int>> camps;
+  for (const auto& camp : by_need | std::views::values | std::views::filter(on_every_cycle)) {
+    camps.push_back(camp);
+    if (!one_may_do || camp.size() == 1) continue;
+    for (const int rank : camp) {
+      if (on_every_cycle({rank})) camps.push_back({rank});
+    }
   }
   std::ranges::sort(camps, {}, [](const auto& camp) { return std::pair(camp.size(), camp[0]); });
   return camps;

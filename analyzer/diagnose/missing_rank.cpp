@@ -44,6 +44,24 @@ bool can_be_named(const Job& job, int rank) {
                              [](const Rank* seen) { return seen->identity.one_host; });
 }
 
+// We cannot see a device finish. So a root may really be inside an operation of its last step, if one of
+// the other parties is out of sight or none has got further.
+bool may_be_held_on_device(const Job& job, int root, const std::vector<int>& roots) {
+  const Rank* rank = job.rank(root);
+  if (rank == nullptr || is_stopped(rank)) return false;
+  std::set<Channel> checked;
+  for (const Operation& op : rank->history | std::views::reverse) {
+    if (op.step != rank->history.back().step) break;
+    if (!op.has(op_flag::kDetached) || !checked.insert(channel_of(op)).second) continue;
+    const std::vector<int> parties = job.parties_of(root, op);
+    const auto unseen = [&](int party) { return job.rank(party) == nullptr || !job.rank(party)->current; };
+    const auto is_root = [&](int party) { return std::ranges::binary_search(roots, party); };
+    if (std::ranges::any_of(parties, unseen) || (parties.size() > 1 && std::ranges::all_of(parties, is_root)))
+      return true;
+  }
+  return false;
+}
+
 // A rank that listens for messages may rightly wait a long time for one that is busy.
 bool is_idle_listener(const Situation& situation, const Wait& wait) {
   constexpr std::chrono::seconds kBusy{5};
@@ -90,8 +108,10 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
   Finding finding{.kind = op.kind == OpKind::create_group ? FindingKind::startup : FindingKind::missing_rank};
   // Any one of several senders would do, so none of them is the culprit.
   const bool any_sender = op.kind == OpKind::recv && awaited.need->absent.size() > 1 && roots.size() > 1;
-  std::ranges::copy_if(roots, std::back_inserter(finding.culprit_ranks),
-                       [&](int rank) { return !any_sender && can_be_named(situation.job, rank); });
+  std::ranges::copy_if(roots, std::back_inserter(finding.culprit_ranks), [&](int rank) {
+    return !any_sender && can_be_named(situation.job, rank) &&
+           !may_be_held_on_device(situation.job, rank, roots);
+  });
   finding.waiting_ranks = ranks_waiting_for(situation.waits, roots);
   if (!grade_stall(situation, finding)) return {};
 
@@ -109,6 +129,9 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
       ranks_that(finding.waiting_ranks, finding.effect == Effect::crash ? "died waiting" : "is waiting",
                  finding.effect == Effect::crash ? "died waiting" : "are waiting"),
       name_ranks(roots), describe(situation.job, op));
+  if (finding.culprit_ranks.empty())
+    finding.summary += " The evidence does not show that the cause lies there.";
+  if (op.has(op_flag::kDetached)) finding.summary += " A rank that is waiting for its GPU looks the same.";
   if (is_stopped(first)) {
     finding.advice = "Continue the stopped process, or detach the debugger from it.";
   } else if (first == nullptr) {

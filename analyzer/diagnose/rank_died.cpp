@@ -21,7 +21,9 @@ std::optional<Frame> crash_site(const Rank& rank) {
 std::vector<int> first_to_crash(const Situation& situation) {
   std::vector<const Rank*> crashed;
   for (const auto& [number, rank] : situation.job.ranks) {
-    if (situation.fates.of(number) == Fate::crashed) crashed.push_back(rank);
+    // A look that began before the crash may have missed the failed operation that caused it.
+    const bool seen_whole = rank->ended || left_at(*rank) <= rank->observed;
+    if (situation.fates.of(number) == Fate::crashed && seen_whole) crashed.push_back(rank);
   }
   if (crashed.empty()) return {};
   const Rank& first =
@@ -30,9 +32,11 @@ std::vector<int> first_to_crash(const Situation& situation) {
     return rank.exception ? rank.exception->type : describe_process(rank);
   };
   std::vector<int> ranks;
-  for (const Rank* rank : crashed) {
-    if (manner(*rank) == manner(first) && crash_site(*rank) == crash_site(first))
-      ranks.push_back(rank->number());
+  for (const auto& [number, rank] : situation.job.ranks) {
+    const bool own_error = situation.fates.of(number) == Fate::crashed ||
+                           (rank->exception && !situation.fates.failed_in.contains(number));
+    if (own_error && manner(*rank) == manner(first) && crash_site(*rank) == crash_site(first))
+      ranks.push_back(number);
   }
   return ranks;
 }
@@ -115,15 +119,40 @@ std::vector<int> leavers_of(const Situation& situation, const Wait& wait) {
   return left;
 }
 
-// The leavers are not at fault if they are the majority, or if the one that stayed is doing something new.
-bool stayers_diverged(const Situation& situation, const Suspect& stayer, const std::vector<int>& left) {
+std::vector<int> members_in(const Job& job, const Operation& op) {
+  std::vector<int> inside;
+  std::ranges::copy_if(*job.group(op.group)->members, std::back_inserter(inside), [&](int member) {
+    return job.rank(member) != nullptr && issued_on(*job.rank(member), channel_of(op)) > op.position;
+  });
+  std::ranges::sort(inside);
+  return inside;
+}
+
+// A rank that finished the step in question, or ran the same closing line, did not leave early.
+bool ran_to_the_end(const Rank& leaver, const Suspect& stayer) {
   const Operation& op = *stayer.operation;
-  const bool all_clean =
-      std::ranges::all_of(left, [&](int rank) { return !situation.job.rank(rank)->exception; });
-  if (!is_collective(op.kind) || !all_clean) return false;
-  const std::size_t members = situation.job.group(op.group)->members->size();
-  if (2 * left.size() != members) return 2 * left.size() > members;
-  return recent_break(stayer) == &op && situation.job.rank(left[0])->steps == stayer.rank->steps;
+  const auto same_line = [&](const Operation& other) { return other.site() == op.site(); };
+  return leaver.steps > op.step ||
+         (std::ranges::count_if(stayer.rank->history, same_line) == 1 &&
+          std::ranges::count_if(leaver.history, same_line) == 1 && leaver.steps > 0);
+}
+
+enum class AtFault : std::uint8_t { leavers, stayers, unknown };
+
+AtFault who_is_at_fault(const Job& job, const Suspect& stayer, const std::vector<int>& left) {
+  const Operation& op = *stayer.operation;
+  const bool raised =
+      std::ranges::any_of(left, [&](int rank) { return job.rank(rank)->exception.has_value(); });
+  if (op.kind == OpKind::create_group || raised) return AtFault::leavers;
+  const std::size_t members = job.group(op.group)->members->size();
+  if (is_collective(op.kind) && 2 * members_in(job, op).size() > members) return AtFault::leavers;
+  if (is_collective(op.kind) && 2 * left.size() > members) return AtFault::stayers;
+
+  const Rank& leaver = *job.rank(left[0]);
+  if (ran_to_the_end(leaver, stayer)) return AtFault::unknown;
+  if (!is_collective(op.kind) || leaver.steps < op.step || recent_break(stayer) != &op)
+    return AtFault::leavers;
+  return 2 * left.size() == members ? AtFault::stayers : AtFault::unknown;
 }
 
 Finding leaving_finding(const Situation& situation, const Suspect& stayer, const std::vector<int>& left) {
@@ -136,16 +165,16 @@ Finding leaving_finding(const Situation& situation, const Suspect& stayer, const
   finding.summary = fmt::format("{} without issuing the {} that rank {} needs.", ranks_that(left, "left"),
                                 describe(situation.job, op), stayer.rank->number());
   finding.headline = fmt::format("{} at step {}.", ranks_that(left, "left the job"), *finding.step);
-  if (!stayers_diverged(situation, stayer, left)) return finding;
+  const AtFault at_fault = who_is_at_fault(situation.job, stayer, left);
+  if (at_fault == AtFault::leavers) return finding;
+  finding.culprit_ranks.clear();
+  if (at_fault == AtFault::unknown) {
+    finding.summary += " The evidence does not show which side is wrong.";
+    return finding;
+  }
 
   finding.kind = FindingKind::collective_mismatch;
-  finding.culprit_ranks.clear();
-  for (const int member : *situation.job.group(op.group)->members) {
-    const Rank* rank = situation.job.rank(member);
-    if (rank != nullptr && find_operation(*rank, channel_of(op), op.position) != nullptr)
-      finding.culprit_ranks.push_back(member);
-  }
-  std::ranges::sort(finding.culprit_ranks);
+  finding.culprit_ranks = members_in(situation.job, op);
   std::erase_if(finding.waiting_ranks,
                 [&](int rank) { return std::ranges::binary_search(finding.culprit_ranks, rank); });
   finding.step = op.step;

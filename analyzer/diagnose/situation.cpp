@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "analyzer/thresholds.hpp"
 #include "analyzer/words.hpp"
@@ -26,6 +27,17 @@ bool Situation::settled(int rank) const {
 
 bool Situation::died_waiting(const std::vector<int>& ranks) const {
   return std::ranges::any_of(ranks, [&](int rank) { return fates.of(rank) == Fate::gave_up; });
+}
+
+bool Situation::death_may_be_unseen() const {
+  const auto too_soon = [&](const Rank* rank) {
+    return rank->current && !rank->ended && fates.teardown && rank->observed < *fates.teardown + kSecondLook;
+  };
+  const auto lost_a_stranger = [](const std::vector<Wait>& held_by) {
+    return held_by[0].failed && held_by[0].need->uncertain;
+  };
+  return (!run.over() && std::ranges::any_of(job.ranks | std::views::values, too_soon)) ||
+         std::ranges::any_of(waits | std::views::values, lost_a_stranger);
 }
 
 bool Situation::anyone_blocked(const std::vector<int>& ranks) const {
@@ -71,8 +83,9 @@ bool grade_stall(const Situation& situation, Finding& finding) {
   finding.blocked_for = situation.quiet(everyone);
 
   const bool interrupted = situation.fates.stopped_from_outside;
-  const bool died =
-      situation.died_waiting(finding.waiting_ranks) || (situation.fates.teardown && longest >= warning);
+  const bool died = longest >= warning
+                        ? situation.fates.teardown.has_value()
+                        : situation.died_waiting(finding.waiting_ranks) && !situation.death_may_be_unseen();
   if (!died && longest < (interrupted ? std::min<Duration>(kWorthTellingOnInterrupt, warning) : warning))
     return false;
   finding.certainty = Certainty::suspected;

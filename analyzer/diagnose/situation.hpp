@@ -25,6 +25,8 @@ struct Situation {
   [[nodiscard]] bool settled(int rank) const;
   // Whether one of these ranks failed, or was ended by its launcher, in its wait.
   [[nodiscard]] bool died_waiting(const std::vector<int>& ranks) const;
+  // Whether an operation may have failed for a death that does not show: not yet, or not on this host.
+  [[nodiscard]] bool death_may_be_unseen() const;
   [[nodiscard]] bool anyone_blocked(const std::vector<int>& ranks) const;
 };
 

@@ -15,12 +15,6 @@ bool lacks_nobody(const std::vector<Wait>& waits) {
       waits, [](const Wait& wait) { return wait.need->absent.empty() && !wait.need->uncertain; });
 }
 
-// The time since the last of its parties arrived, rather than since the first did.
-std::vector<int> parties_of(const Job& job, int rank, const Operation& op) {
-  if (is_collective(op.kind) || op.kind == OpKind::create_group) return *job.group(op.group)->members;
-  return {rank, job.peer_of(op).value_or(rank)};
-}
-
 }  // namespace
 
 std::vector<Finding> diagnose_transport_stall(const Situation& situation) {
@@ -30,7 +24,8 @@ std::vector<Finding> diagnose_transport_stall(const Situation& situation) {
   }
   if (inside.empty()) return {};
   const Operation& op = *situation.waits.at(inside[0]).front().operation;
-  const std::vector<int> parties = parties_of(situation.job, inside[0], op);
+  // It is timed from when the last of its parties arrived.
+  const std::vector<int> parties = situation.job.parties_of(inside[0], op);
   const int latest = std::ranges::min(parties, {}, [&](int rank) { return situation.quiet({rank}); });
 
   Finding finding{.kind =

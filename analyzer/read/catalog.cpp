@@ -84,7 +84,7 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
   const Fields fields(entry.text);
   switch (entry.kind) {
     case EntryKind::identity:
-      if (fields.number("size") > kMaxRanks) break;
+      if (fields.number("size") < 0 || fields.number("size") > kMaxRanks) break;
       rank.identity = {.rank = fields.number("rank", -1),
                        .size = fields.number("size"),
                        .attempt = fields.number("attempt"),

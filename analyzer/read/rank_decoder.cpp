@@ -135,8 +135,14 @@ void RankDecoder::apply(const ring::Process& process, const Look& look, Rank& ra
   rank.last_progress = std::max(rank.last_progress, rank.started);
   catalog_.add(look.reading.entries, rank);
   // The end of one of those waits may be among what was lost.
-  if (look.probe && look.reading.totals.lost > rank.lost_records) unlisted_.clear();
-  for (const ring::Record& record : look.reading.records) apply_record(record, rank);
+  const bool lost_some = look.probe && look.reading.totals.lost > rank.lost_records;
+  if (lost_some) unlisted_.clear();
+  for (const ring::Record& record : look.reading.records) {
+    if (record.index > next_index_ && (lost_some || rank.lost_records > 0))
+      rank.whole_from = record.index + 1;
+    next_index_ = std::max(next_index_, record.index + 1);
+    apply_record(record, rank);
+  }
   rank.current = look.probe.has_value();
   if (!look.probe) return;
 

@@ -21,6 +21,7 @@ class RankDecoder {
   void apply_open(const std::vector<ring::Open>& table, Rank& rank);
 
   Catalog catalog_;
+  std::uint64_t next_index_ = 0;
   // Operations that had no room in the table of open ones, as their records show them.
   std::map<std::uint64_t, OpenOperation> unlisted_;
 };

@@ -1,8 +1,8 @@
 """One sample is missing from the cache, so a DataLoader worker fetches it from a
 store that never answers (a pipe stands in for the dead connection)."""
 
-import sys
 import os
+import sys
 
 import torch
 import torch.distributed as dist

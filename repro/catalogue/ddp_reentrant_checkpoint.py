@@ -29,7 +29,7 @@ torch.manual_seed(rank)
 model = DDP(Net(), find_unused_parameters=True)  # the bug
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 
-for step in range(10):
+for _ in range(10):
     loss = model(torch.randn(4, 8)).pow(2).mean()
     loss.backward()
     opt.step()

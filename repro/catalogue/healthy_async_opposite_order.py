@@ -10,7 +10,7 @@ store, rank, world = next(dist.rendezvous("env://"))
 for lifetime in range(2):
     dist.init_process_group("gloo", store=dist.PrefixStore(str(lifetime), store), rank=rank, world_size=world)
     groups = [dist.new_group(), dist.new_group()]
-    for step in range(3):
+    for _ in range(3):
         works = []
         for index in (0, 1) if rank % 2 else (1, 0):
             works.append(

@@ -16,7 +16,7 @@ def mean_prediction(batch: torch.Tensor) -> torch.Tensor:
 
 
 with torch.no_grad():
-    for step in range(10):
+    for _ in range(10):
         mean_prediction(torch.randn(4, 8)).item()
 dist.barrier()
 dist.destroy_process_group()

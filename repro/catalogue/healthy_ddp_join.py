@@ -13,7 +13,7 @@ torch.manual_seed(rank)
 model = DDP(nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 1)))
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 
-for epoch in range(2):
+for _ in range(2):
     with Join([model]):
         for batch in torch.randn(4 + 3 * rank, 4, 8):
             model(batch).pow(2).mean().backward()

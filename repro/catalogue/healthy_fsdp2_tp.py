@@ -19,7 +19,7 @@ fully_shard(model, mesh=mesh["dp"])
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 torch.manual_seed(mesh["dp"].get_local_rank())
 
-for step in range(15):
+for _ in range(15):
     model(torch.randn(4, 8)).pow(2).mean().backward()
     opt.step()
     opt.zero_grad()

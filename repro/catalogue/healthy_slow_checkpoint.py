@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 def save_checkpoint(state: dict[str, torch.Tensor]) -> None:
     with tempfile.TemporaryFile() as file:
-        for shard in range(13):
+        for _ in range(13):
             torch.save(state, file)
             file.flush()
             time.sleep(1)

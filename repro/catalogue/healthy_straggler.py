@@ -20,7 +20,7 @@ torch.manual_seed(rank)
 model = DDP(nn.Linear(8, 1))
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 
-for step in range(30):
+for _ in range(30):
     model(load_batch(0.5 if rank == 2 else 0.05)).pow(2).mean().backward()
     opt.step()
     opt.zero_grad()

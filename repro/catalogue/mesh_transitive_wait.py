@@ -1,8 +1,8 @@
 """On a 2x2 (dp, tp) mesh one rank spins forever in negative sampling. Its tp and dp
 peers wait for it, and the fourth rank waits for a peer that is itself innocent."""
 
-import sys
 import random
+import sys
 
 import torch
 import torch.distributed as dist

@@ -39,7 +39,7 @@ fully_shard(model)
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 data = torch.Generator().manual_seed(33 + rank)
 
-for step in range(10):
+for _ in range(10):
     model(torch.randn(16, 8, generator=data)).pow(2).mean().backward()
     opt.step()
     opt.zero_grad()

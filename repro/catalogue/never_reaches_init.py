@@ -1,8 +1,8 @@
 """Each rank waits for its data shard to be staged before init_process_group.
 The staging manifest is one short, so the last rank polls forever."""
 
-import sys
 import os
+import sys
 import time
 
 import torch
@@ -25,7 +25,7 @@ wait_for_shard(f"shard-{os.environ['RANK']}", manifest)
 dist.init_process_group("gloo")
 model = DDP(nn.Linear(8, 1))
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
-for step in range(10):
+for _ in range(10):
     model(torch.randn(4, 8)).pow(2).mean().backward()
     opt.step()
     opt.zero_grad()

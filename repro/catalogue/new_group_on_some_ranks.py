@@ -20,7 +20,7 @@ train_group = dist.new_group(list(range(world)))
 
 model = DDP(nn.Linear(8, 1), process_group=train_group)
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
-for step in range(10):
+for _ in range(10):
     loss = model(torch.randn(4, 8)).pow(2).mean()
     loss.backward()
     opt.step()

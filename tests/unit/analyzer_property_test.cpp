@@ -1,7 +1,5 @@
-// DOCTOR_SEEDS=100000 tries more jobs than CI has time for.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <functional>
 
 #include "analyzer/report/text.hpp"
@@ -9,11 +7,6 @@
 
 namespace doctor::test {
 namespace {
-
-unsigned seeds() {
-  const char* chosen = std::getenv("DOCTOR_SEEDS");
-  return chosen != nullptr ? std::stoul(chosen) : 3000;
-}
 
 // Moves the ranks in a random order until none can move. Meanwhile it looks at single ranks at random
 // moments, so that an analysis sees some fresh, some stale and some half read.
@@ -47,7 +40,7 @@ void run_at_random(Dice& dice, SimulatedJob& job, Duration longest_pause,
 
 TEST(AnalyzerProperty, ALegalJobNeverGetsAProvenFindingAndEndsHealthy) {
   unsigned wrapped = 0;
-  for (unsigned seed = 0; seed < seeds() && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < seeds(5000) && !HasFailure(); ++seed) {
     Dice dice(seed);
     const RandomJob legal = random_job(dice);
     SimulatedJob job(legal.programs(), legal.options);
@@ -63,27 +56,23 @@ TEST(AnalyzerProperty, ALegalJobNeverGetsAProvenFindingAndEndsHealthy) {
       EXPECT_EQ(rank.state, "exited with status 0") << "seed " << seed;
     wrapped += report.ranks[0].lost_records > 0 ? 1 : 0;
   }
-  EXPECT_GT(wrapped, seeds() / 10);
+  EXPECT_GT(wrapped, seeds(5000) / 10);
 }
 
 TEST(AnalyzerProperty, APlantedFaultNeverGetsAnInnocentRankBlamed) {
-  unsigned stuck = 0;
+  unsigned harmed = 0;
   unsigned named = 0;
-  for (unsigned seed = 0; seed < seeds(); ++seed) {
+  for (unsigned seed = 0; seed < seeds(5000) && !HasFailure(); ++seed) {
     Dice dice(seed);
     const RandomJob legal = random_job(dice);
     std::vector<Program> programs = legal.programs();
     const Fault fault = plant_fault(dice, legal, programs);
     SimulatedJob job(programs, legal.options);
-    bool innocent = false;
     const auto check = [&](const Report& report) {
       for (const Finding& finding : report.findings) {
-        if (innocent || finding.culprit_ranks.empty() || finding.culprit_ranks == std::vector{fault.rank})
-          continue;
-        innocent = true;
-        ADD_FAILURE() << "seed " << seed << (legal.options.device ? " device" : " host")
-                      << (report.notes.empty() ? "" : " wrapped") << ": " << fault.description << '\n'
-                      << report_text(report, "");
+        EXPECT_TRUE(finding.culprit_ranks.empty() || finding.culprit_ranks == std::vector{fault.rank})
+            << "seed " << seed << ": " << fault.description << '\n'
+            << report_text(report, "");
       }
     };
     run_at_random(dice, job, 400ms, check);
@@ -92,13 +81,13 @@ TEST(AnalyzerProperty, APlantedFaultNeverGetsAnInnocentRankBlamed) {
     check(report);
     if (!report.running && report.verdict == Verdict::healthy) continue;  // the fault was harmless
 
-    ++stuck;
+    ++harmed;
     named += !report.findings.empty() && !report.findings[0].culprit_ranks.empty() ? 1 : 0;
     job.tear_down();
     check(job.after(0s));
   }
-  std::cout << "named the rank in " << named << " of the " << stuck << " jobs that the fault harmed\n";
-  EXPECT_GT(named, stuck * 3 / 4);
+  std::cout << "named the rank in " << named << " of the " << harmed << " jobs that the fault harmed\n";
+  EXPECT_GT(named, harmed * 88 / 100);
 }
 
 }  // namespace

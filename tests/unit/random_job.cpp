@@ -140,7 +140,9 @@ std::string spoil(Dice& dice, Program& body) {
     case 2:
       return insert(all_reduce(1).in(at->group).at(7)), "issues an extra all_reduce";
     case 3:
-      return at->call.count += 3, "changes a size";
+      if (at->send_sizes.empty()) at->call.count += 3;
+      if (!at->send_sizes.empty()) at->send_sizes[dice.below(at->send_sizes.size())] += 12;
+      return "changes a size";
     case 4:
       return at->call.dtype = Dtype::int32, "changes a dtype";
     case 5:

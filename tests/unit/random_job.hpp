@@ -1,11 +1,18 @@
 // Random training loops that are legal by construction, and faults to plant in them.
 #pragma once
 
+#include <cstdlib>
 #include <random>
 
 #include "tests/unit/simulated_job.hpp"
 
 namespace doctor::test {
+
+// DOCTOR_SEEDS=100000 tries more jobs than CI has time for.
+inline unsigned seeds(unsigned by_default) {
+  const char* chosen = std::getenv("DOCTOR_SEEDS");
+  return chosen != nullptr ? std::stoul(chosen) : by_default;
+}
 
 class Dice {
  public:

@@ -48,6 +48,9 @@ void SimulatedJob::join(int rank) {
                        {"members", fmt::format("{}:1:1", fmt::join(options_.groups[number], ":1:1 "))}};
     ranks_[rank].groups.push_back(process(rank).add_entry(EntryKind::group, group));
   }
+  ring::Writer& writer = process(rank).writer();
+  writer.finish(writer.issue({.group = ranks_[rank].groups[kWorld], .kind = OpKind::create_group}, tick()),
+                Outcome::completed, tick());
 }
 
 void SimulatedJob::issue(int rank, const Action& action) {

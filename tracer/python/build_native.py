@@ -89,7 +89,6 @@ def build(torch: Path) -> None:
 def main() -> int:
     if sys.argv[1:2] == ["--try"]:
         import torch  # noqa: F401
-
         from nccl_doctor_tracer import ring  # noqa: F401
 
         return int(not native.load(Path(sys.argv[2])))

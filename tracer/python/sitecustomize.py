@@ -7,7 +7,7 @@ import os
 import sys
 
 try:
-    if sys.version_info >= (3, 10) and "NCCL_DOCTOR_RINGS" in os.environ:  # noqa: UP036
+    if sys.version_info >= (3, 10) and "NCCL_DOCTOR_RINGS" in os.environ:
         from nccl_doctor_tracer import attach
 
         attach.start()

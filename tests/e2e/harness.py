@@ -1,0 +1,173 @@
+"""Runs the built nccl-doctor on real jobs, each in a folder of its own and on the loopback interface."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DOCTOR = ROOT / "build/bin/nccl-doctor"
+JOBS = ROOT / "tests/e2e/jobs"
+CATALOGUE = ROOT / "repro/catalogue"
+PATIENCE = 300  # only so that a broken test ends
+
+ANALYZE_STATUS = {"healthy": 0, "faulty": 1, "inconclusive": 3}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *arguments):
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        *rendezvous,
+        *arguments,
+    ]
+
+
+def forked(ranks, *arguments):
+    """torchrun with ranks that it forks, so that PyTorch is imported once. It takes a third of the time."""
+    start = "import torch._dynamo, torch.distributed.run as run; run.main()"
+    return [
+        sys.executable,
+        "-c",
+        start,
+        "--run-path",
+        "--start-method=fork",
+        *torchrun(ranks, *arguments)[3:],
+    ]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.05)
+    return result
+
+
+def open_findings(report):
+    return [finding for finding in report["findings"] if not finding["resolved"]]
+
+
+def assert_finding(report, **expected):
+    findings = open_findings(report)
+    assert [{key: finding[key] for key in expected} for finding in findings] == [expected], report
+
+
+class Doctor:
+    def __init__(self, folder, tracer="native"):
+        self.folder = folder
+        self.tracer = tracer
+        self.out = folder / "out"
+        self.shm = folder / "shm"
+        self.shm.mkdir()
+        self.process = None
+        self.env = os.environ | {
+            "GLOO_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": "1",
+            "HF_HUB_OFFLINE": "1",
+            "NCCL_DOCTOR_SHM": str(self.shm),
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "DOCTOR_TEST": str(folder),  # marks this test's own processes
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill_processes()
+        if self.process:
+            self.process.wait()
+            print(self.stdout, self.stderr)  # pytest shows it on a failure
+
+    def start(self, command, *flags, **popen):
+        tracer = ["--tracer=portable"] if self.tracer == "portable" else []
+        out = ["--out", self.out] if self.out else []
+        with open(self.folder / "stdout", "w") as stdout, open(self.folder / "stderr", "w") as stderr:
+            options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr} | popen
+            arguments = [DOCTOR, "run", *out, *tracer, *flags, "--", *command]
+            self.process = subprocess.Popen(arguments, env=self.env, cwd=self.folder, **options)
+        return self.process
+
+    def wait(self):
+        """Returns the exit status, having checked that nothing was left behind."""
+        status = self.process.wait(PATIENCE)
+        assert self.processes() == []
+        assert list(self.shm.iterdir()) == []
+        return status
+
+    def run(self, command, *flags, **popen):
+        self.start(command, *flags, **popen)
+        return self.wait()
+
+    def run_untraced(self, command):
+        options = {"capture_output": True, "text": True, "timeout": PATIENCE}
+        return subprocess.run(command, env=self.env, cwd=self.folder, check=True, **options)
+
+    def cli(self, *arguments):
+        options = {"capture_output": True, "text": True, "timeout": PATIENCE}
+        return subprocess.run([DOCTOR, *arguments], env=self.env, cwd=self.folder, check=False, **options)
+
+    def analyze(self, path=None):
+        done = self.cli("analyze", "--json", path or self.out)
+        report = json.loads(done.stdout)
+        assert done.returncode == ANALYZE_STATUS[report["verdict"]]
+        return report
+
+    def report(self):
+        return json.loads((self.out / "report.json").read_text())
+
+    def reports(self):
+        """Every report that is seen while the job runs."""
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None:
+            assert time.monotonic() < deadline, "waited too long"
+            with contextlib.suppress(FileNotFoundError):
+                yield self.report()
+            time.sleep(0.05)
+
+    def live_report(self, condition=open_findings):
+        report = next(filter(condition, self.reports()), None)
+        assert report, "the job ended first"
+        return report
+
+    def assert_healthy(self):
+        assert self.report()["verdict"] == "healthy", self.report()
+        assert {rank["tracer"] for rank in self.report()["ranks"]} == {self.tracer}
+
+    @property
+    def stdout(self):
+        return (self.folder / "stdout").read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return (self.folder / "stderr").read_text(errors="replace")
+
+    def processes(self):
+        """The ids of the live processes that this test started, however far removed."""
+        mark = f"DOCTOR_TEST={self.folder}".encode()
+        found = []
+        for environ in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if mark in environ.read_bytes().split(b"\0"):
+                    found.append(int(environ.parent.name))
+        return found
+
+    def kill_processes(self):
+        while pids := self.processes():
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)

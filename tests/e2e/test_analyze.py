@@ -1,0 +1,62 @@
+import json
+import shutil
+
+import pytest
+from harness import ROOT, assert_finding
+
+SAMPLES = ROOT / "tests/dumps"
+RANK_1_DIVERGED = {"kind": "collective_mismatch", "culprit_ranks": [1], "waiting_ranks": [0, 2], "step": 7}
+
+
+@pytest.fixture
+def dump(tmp_path):
+    return shutil.copytree(SAMPLES / "format-1", tmp_path / "copy")
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("format-*")), ids=lambda sample: sample.name)
+def test_a_dump_of_every_format_opens_whole(doctor, sample):
+    report = doctor.analyze(sample)
+    assert_finding(report, **RANK_1_DIVERGED)
+    assert report["gaps"] == []
+    assert [rank["steps"] for rank in report["ranks"]] == [7, 7, 7]
+    assert report["findings"][0]["location"]["function"] == "<module>"
+
+
+def test_of_many_runs_the_newest_is_taken_and_named(doctor, dump):
+    shutil.copytree(dump, doctor.folder / "dumps/zz-older")
+    doctor.out = None
+    assert doctor.run(["true"]) == 0
+    (newest,) = (doctor.folder / "dumps").glob("2*")
+    done = doctor.cli("analyze", "dumps/")
+    assert done.returncode == 3
+    assert f"found 2 runs; this is the newest, dumps/{newest.name}/" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("absent", "No such file or directory"),
+        ("shm", "there is no dump in shm"),
+        ("/etc/passwd", "is not part of a dump"),
+    ],
+)
+def test_what_is_no_dump_is_unusable_input(doctor, path, message):
+    done = doctor.cli("analyze", path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_a_dump_whose_files_are_all_empty_is_unusable_input(doctor, dump):
+    for file in dump.iterdir():
+        file.write_bytes(b"")
+    done = doctor.cli("analyze", dump)
+    assert done.returncode == 2
+    assert "it is empty" in done.stderr
+
+
+def test_a_dump_that_passed_through_an_editor_and_a_mac_gives_the_same_report(doctor, dump):
+    clean = doctor.analyze(dump)
+    run_file = dump / "run.json"
+    run_file.write_text(json.dumps(json.loads(run_file.read_text()), indent=1), "utf-8-sig", newline="\r\n")
+    (dump / "._1.trace").write_bytes(b"\0\5\26\7")
+    assert doctor.analyze(dump) == clean

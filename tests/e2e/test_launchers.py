@@ -1,0 +1,77 @@
+import shlex
+import sys
+
+from harness import JOBS, assert_finding, forked, free_port, torchrun
+
+MISMATCH = {"kind": "collective_mismatch", "certainty": "proven", "culprit_ranks": [1]}
+
+
+def assert_hang_is_named(doctor, command, **expected):
+    assert doctor.run(command, "--on-hang=abort") == 124
+    assert_finding(doctor.report(), **MISMATCH, **expected)
+    assert {rank["tracer"] for rank in doctor.report()["ranks"]} == {doctor.tracer}
+
+
+def test_a_shell_script_that_wraps_torchrun(either):
+    script = either.folder / "job.sh"
+    script.write_text(
+        f"cd /\npython -c 'print(1)'\n{shlex.join(map(str, torchrun(2, JOBS / 'skips_one.py')))} | cat\n"
+    )
+    assert_hang_is_named(either, ["bash", script])
+
+
+def test_mp_spawn(either):
+    assert_hang_is_named(either, [sys.executable, JOBS / "spawned.py", either.folder / "store", "skip"])
+
+
+def test_an_exception_that_mp_spawn_catches_is_still_seen(doctor):
+    assert doctor.run([sys.executable, JOBS / "spawned.py", doctor.folder / "store", "raise"]) == 1
+    assert_finding(
+        doctor.report(), kind="rank_died", culprit_ranks=[1], summary="Rank 1 raised ValueError: bad batch."
+    )
+
+
+def test_accelerate_launch(either):
+    # Accelerate starts several local processes only for GPUs. The job itself then asks for the CPU.
+    flags = [
+        "--multi_gpu",
+        "--num_processes=2",
+        "--main_process_ip=127.0.0.1",
+        f"--main_process_port={free_port()}",
+    ]
+    assert_hang_is_named(either, ["accelerate", "launch", *flags, JOBS / "accelerated.py"], step=6)
+
+
+def test_deepspeed(either):
+    hostfile = either.folder / "hostfile"
+    hostfile.write_text("localhost slots=2\n")
+    flags = [
+        "--hostfile",
+        hostfile,
+        "--no_ssh_check",
+        "--master_addr=127.0.0.1",
+        f"--master_port={free_port()}",
+    ]
+    assert_hang_is_named(either, ["deepspeed", *flags, JOBS / "skips_one.py"])
+
+
+def test_an_elastic_restart_is_a_new_attempt(doctor):
+    assert doctor.run(torchrun(2, "--max-restarts=1", JOBS / "restarts.py"), "--on-hang=abort") == 0
+    doctor.assert_healthy()
+    findings = doctor.report()["findings"]
+    assert [(found["kind"], found["culprit_ranks"], found["resolved"]) for found in findings] == [
+        ("rank_died", [1], True)
+    ]
+
+
+def test_two_jobs_at_once_are_not_compared_with_each_other(doctor):
+    commands = []
+    for size in (4, 8):
+        script = doctor.folder / f"job{size}.py"
+        script.write_text(
+            f"import torch, torch.distributed as d\nd.init_process_group('gloo')\nd.all_reduce(torch.ones({size}))\nd.destroy_process_group()"
+        )
+        commands.append(shlex.join(map(str, forked(2, script))))
+    assert doctor.run(["bash", "-c", " & ".join([*commands, "wait"])]) == 0
+    doctor.assert_healthy()
+    assert [rank["job"] for rank in doctor.report()["ranks"]] == [0, 0, 1, 1]
