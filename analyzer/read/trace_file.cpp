@@ -21,11 +21,6 @@ constexpr std::size_t kRecordsPerSection = 512;
 // A reader skips a section of a kind that it does not know. `status` ends a look.
 enum class Section : std::uint32_t { process = 1, entries, records, counts, open, status };
 
-struct SectionHeader {
-  Section kind;
-  std::uint32_t size;
-};
-
 struct EntryHeader {
   std::uint32_t id;
   std::uint32_t kind;
@@ -48,8 +43,10 @@ std::string_view bytes_of_one(const Value& value) {
   return bytes_of(std::span<const Value>(&value, 1));
 }
 
-void append_section(std::string& file, Section kind, std::string_view content) {
-  if (content.empty()) return;
+// The kind goes inside the frame, where the checksum covers it.
+void append_section(std::string& file, Section kind, std::string_view body) {
+  if (body.empty()) return;
+  const std::string content = std::string(bytes_of_one(kind)).append(body);
   thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
                                                                                   ZSTD_freeCCtx);
   ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
@@ -58,7 +55,7 @@ void append_section(std::string& file, Section kind, std::string_view content) {
   const std::size_t size =
       ZSTD_compress2(context.get(), packed.data(), packed.size(), content.data(), content.size());
   if (ZSTD_isError(size) != 0) throw std::runtime_error(ZSTD_getErrorName(size));
-  file += bytes_of_one(SectionHeader{kind, static_cast<std::uint32_t>(size)});
+  file += bytes_of_one(static_cast<std::uint32_t>(size));
   file.append(packed, 0, size);
 }
 
@@ -163,11 +160,11 @@ void read_trace(const std::filesystem::path& path,
   };
   try {
     while (within_look || file.peek() != std::ifstream::traits_type::eof()) {
-      const auto header = read_value<SectionHeader>(file);
-      const std::string content = read_content(file, header.size);
+      const std::string content = read_content(file, read_value<std::uint32_t>(file));
       std::string_view view = content;
-      within_look = header.kind != Section::status;
-      switch (header.kind) {
+      const auto kind = take<Section>(view);
+      within_look = kind != Section::status;
+      switch (kind) {
         case Section::process:
           process = take<ring::Process>(view);
           break;

@@ -1,7 +1,7 @@
 import shlex
 import sys
 
-from harness import JOBS, assert_finding, forked, free_port, torchrun
+from harness import CATALOGUE, JOBS, assert_finding, forked, free_port, torchrun
 
 MISMATCH = {"kind": "collective_mismatch", "certainty": "proven", "culprit_ranks": [1]}
 
@@ -65,13 +65,10 @@ def test_an_elastic_restart_is_a_new_attempt(doctor):
 
 
 def test_two_jobs_at_once_are_not_compared_with_each_other(doctor):
-    commands = []
-    for size in (4, 8):
-        script = doctor.folder / f"job{size}.py"
-        script.write_text(
-            f"import torch, torch.distributed as d\nd.init_process_group('gloo')\nd.all_reduce(torch.ones({size}))\nd.destroy_process_group()"
-        )
-        commands.append(shlex.join(map(str, forked(2, script))))
+    jobs = [
+        forked(2, CATALOGUE / name, "--fixed") for name in ("two_rank_early_stop.py", "wrong_reduction.py")
+    ]
+    commands = [shlex.join(map(str, job)) for job in jobs]
     assert doctor.run(["bash", "-c", " & ".join([*commands, "wait"])]) == 0
     doctor.assert_healthy()
     assert [rank["job"] for rank in doctor.report()["ranks"]] == [0, 0, 1, 1]

@@ -1,0 +1,95 @@
+"""What each tracer adds to a one-element all_reduce on one Gloo rank, beside PyTorch's Flight Recorder.
+
+Each variant is a process that stays alive, and they take short turns on one core, so that a drift in the
+machine's speed reaches all alike. A process's memory layout matters too, so it all repeats with new ones.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+DOCTOR = Path(__file__).resolve().parents[1] / "build/bin/nccl-doctor"
+CALLS_PER_TURN = 200
+WARM_UP_TURNS = 10
+TRACERS = {"native": "auto", "portable": "portable"}
+VARIANTS = ("untraced", "flight recorder", *TRACERS)
+
+
+def serve_turns() -> None:
+    """Answers each line of input with the microseconds that a call took in one turn."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    tensor = torch.zeros(1)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        for _ in range(CALLS_PER_TURN):
+            dist.all_reduce(tensor)
+        print((time.perf_counter() - start) * 1e6 / CALLS_PER_TURN, flush=True)
+    dist.destroy_process_group()
+
+
+def start(variant: str, folder: Path) -> "subprocess.Popen[str]":
+    command = [sys.executable, __file__, "--serve"]
+    if variant in TRACERS:
+        command = [str(DOCTOR), "run", f"--out={folder / variant}", f"--tracer={TRACERS[variant]}", "--", *command]
+    entries = "2000" if variant == "flight recorder" else "0"
+    env = os.environ | {"TORCH_FR_BUFFER_SIZE": entries, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
+
+
+def take_turn(worker: "subprocess.Popen[str]") -> float:
+    assert worker.stdin and worker.stdout
+    print(file=worker.stdin, flush=True)
+    return float(worker.stdout.readline())
+
+
+def measure(turns: int, order: random.Random) -> dict[str, float]:
+    """The untraced time, and what each other variant adds to it."""
+    with tempfile.TemporaryDirectory() as folder:
+        workers = {variant: start(variant, Path(folder)) for variant in VARIANTS}
+        rounds = [
+            {variant: take_turn(workers[variant]) for variant in order.sample(VARIANTS, len(VARIANTS))}
+            for _ in range(WARM_UP_TURNS + turns)
+        ][WARM_UP_TURNS:]
+        for worker in workers.values():
+            worker.communicate()
+        for tracer in TRACERS:
+            (rank,) = json.loads(Path(folder, tracer, "report.json").read_text())["ranks"]
+            if (rank["tracer"], rank["operations"]) != (tracer, (WARM_UP_TURNS + turns) * CALLS_PER_TURN):
+                sys.exit(f"the {tracer} tracer did not record the calls: {rank}")
+    added = {variant: statistics.median(times[variant] - times["untraced"] for times in rounds) for variant in VARIANTS}
+    return added | {"untraced": statistics.median(times["untraced"] for times in rounds)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=9, help="sets of new processes")
+    parser.add_argument("--turns", type=int, default=100, help="turns that each process takes")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.serve:
+        return serve_turns()
+
+    order = random.Random(0)
+    runs = [measure(args.turns, order) for _ in range(args.repeats)]
+    middle = {variant: statistics.median(run[variant] for run in runs) for variant in VARIANTS}
+    print(f"{'untraced':16} {middle['untraced']:6.2f} us a call")
+    for variant in VARIANTS[1:]:
+        low, high = min(run[variant] for run in runs), max(run[variant] for run in runs)
+        ratio = middle[variant] / middle["flight recorder"]
+        print(f"{variant:16} {middle[variant]:+6.2f} us ({low:+.2f} to {high:+.2f}), {ratio:.2f} of Flight Recorder's")
+
+
+if __name__ == "__main__":
+    main()
