@@ -197,13 +197,18 @@ Waits find_waits(const Job& job, const Fates& fates) {
     if (auto held_by = finder.of(*rank); !held_by.empty()) waits[number] = std::move(held_by);
   }
   // A rank that arrives after the others have timed out fails too, but it waited for no one.
-  std::set<int> late;
+  std::map<int, Time> given_up_on;
   for (const auto& held_by : waits | std::views::values) {
-    if (held_by[0].failed) late.insert(held_by[0].need->absent.begin(), held_by[0].need->absent.end());
+    if (!held_by[0].failed) continue;
+    for (const int absent : held_by[0].need->absent) {
+      Time& first = given_up_on.try_emplace(absent, Time::max()).first->second;
+      first = std::min(first, held_by[0].operation->ended);
+    }
   }
   std::erase_if(waits, [&](const auto& entry) {
     const Wait& wait = entry.second[0];
-    return wait.failed && late.contains(entry.first) && wait.operation->issued > fates.teardown;
+    const auto given_up = given_up_on.find(entry.first);
+    return wait.failed && given_up != given_up_on.end() && wait.operation->issued > given_up->second;
   });
   return waits;
 }

@@ -129,8 +129,10 @@ TEST_F(DumpProperty, ReadsBackAsItWasLiveAndWhenDamagedBlamesNoInnocentRank) {
     }
     const Report report = read();
     for (const Finding& finding : report.findings) {
-      EXPECT_THAT(finding.culprit_ranks, ::testing::IsSubsetOf({fault.rank})) << fault.description << '\n'
-                                                                              << report_text(report, "");
+      EXPECT_THAT(finding.culprit_ranks, ::testing::IsSubsetOf({fault.rank}))
+          << fault.description << '\n'
+          << report_text(report, "") << "Undamaged:\n"
+          << report_text(live, "");
     }
     if (live.verdict == Verdict::faulty) {
       EXPECT_NE(report.verdict, Verdict::healthy);
