@@ -41,7 +41,14 @@ def serve_turns() -> None:
 def start(variant: str, folder: Path) -> "subprocess.Popen[str]":
     command = [sys.executable, __file__, "--serve"]
     if variant in TRACERS:
-        command = [str(DOCTOR), "run", f"--out={folder / variant}", f"--tracer={TRACERS[variant]}", "--", *command]
+        command = [
+            str(DOCTOR),
+            "run",
+            f"--out={folder / variant}",
+            f"--tracer={TRACERS[variant]}",
+            "--",
+            *command,
+        ]
     entries = "2000" if variant == "flight recorder" else "0"
     env = os.environ | {"TORCH_FR_BUFFER_SIZE": entries, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     pipe = subprocess.PIPE
@@ -68,7 +75,10 @@ def measure(turns: int, order: random.Random) -> dict[str, float]:
             (rank,) = json.loads(Path(folder, tracer, "report.json").read_text())["ranks"]
             if (rank["tracer"], rank["operations"]) != (tracer, (WARM_UP_TURNS + turns) * CALLS_PER_TURN):
                 sys.exit(f"the {tracer} tracer did not record the calls: {rank}")
-    added = {variant: statistics.median(times[variant] - times["untraced"] for times in rounds) for variant in VARIANTS}
+    added = {
+        variant: statistics.median(times[variant] - times["untraced"] for times in rounds)
+        for variant in VARIANTS
+    }
     return added | {"untraced": statistics.median(times["untraced"] for times in rounds)}
 
 
@@ -88,7 +98,9 @@ def main() -> None:
     for variant in VARIANTS[1:]:
         low, high = min(run[variant] for run in runs), max(run[variant] for run in runs)
         ratio = middle[variant] / middle["flight recorder"]
-        print(f"{variant:16} {middle[variant]:+6.2f} us ({low:+.2f} to {high:+.2f}), {ratio:.2f} of Flight Recorder's")
+        print(
+            f"{variant:16} {middle[variant]:+6.2f} us ({low:+.2f} to {high:+.2f}), {ratio:.2f} of Flight Recorder's"
+        )
 
 
 if __name__ == "__main__":

@@ -87,10 +87,15 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
   return (std::rotl(hash, 27) ^ word) * 0x9e3779b97f4a7c15;
 }
 
-constexpr std::uint64_t seal_of(std::uint64_t index, const Payload& payload) {
-  std::uint64_t hash = mix(kMagic, index);
-  for (const std::uint64_t word : payload) hash = mix(hash, word);
-  return hash;
+// Four products that do not wait for each other. A chain of mix() would cost as much as the rest of a write.
+constexpr std::uint64_t seal_of(std::uint64_t index, const Payload& words) {
+  const auto fold = [](std::uint64_t left, std::uint64_t right, std::uint64_t pair) {
+    const std::uint64_t salt = mix(kMagic, pair);
+    const auto product = static_cast<__uint128_t>(left ^ salt) * (right ^ mix(salt, pair));
+    return static_cast<std::uint64_t>(product ^ product >> 64);
+  };
+  return fold(words[0], words[1], 1) ^ fold(words[2], words[3], 2) ^ fold(words[4], words[5], 3) ^
+         fold(words[6], index, 4);
 }
 
 struct alignas(64) Cell {

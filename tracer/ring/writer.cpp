@@ -25,6 +25,15 @@ void store(Cell& cell, const Payload& payload, std::uint64_t seal) {
   cell.seal.store(seal, kRelease);
 }
 
+// An Event, put together in registers. Writing its fields and reading them back as words stalls the
+// processor.
+constexpr Payload event_words(RecordType type, std::uint64_t subject, std::uint64_t value, Moment at) {
+  return {at.time, static_cast<std::uint64_t>(type) | value << 8 | std::uint64_t{at.thread} << 16, subject};
+}
+static_assert(event_words(RecordType::step, 1, 2, {3, 4}) ==
+              std::bit_cast<Payload>(Event{
+                  .time = 3, .type = RecordType::step, .value = 2, .thread = 4, .subject = 1}));
+
 Channel channel_of(const Call& call) {
   if (call.kind == OpKind::send) return {call.group, Lane::send, call.peer, call.tag};
   if (call.kind == OpKind::recv) return {call.group, Lane::recv, call.peer, call.tag};
@@ -174,14 +183,9 @@ void Writer::append_values(RecordType type, std::uint64_t id, const std::int64_t
   }
 }
 
-void Writer::append_event(RecordType type, std::uint64_t subject, std::uint8_t value, Moment at) {
-  append(std::bit_cast<Payload>(Event{.time = at.time,
-                                      .type = type,
-                                      .value = value,
-                                      .thread = at.thread,
-                                      .offset = 0,
-                                      .subject = subject,
-                                      .values = {}}));
+[[gnu::flatten]] void Writer::append_event(RecordType type, std::uint64_t subject, std::uint8_t value,
+                                           Moment at) {
+  append(event_words(type, subject, value, at));
 }
 
 void Writer::update_open(Ticket ticket, std::uint8_t set, std::uint8_t clear) {
