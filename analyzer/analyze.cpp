@@ -121,8 +121,8 @@ Verdict verdict_of(const Report& report) {
 }  // namespace
 
 Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
-  Report report{.running = !evidence.run.over() &&
-                           std::ranges::any_of(evidence.ranks, [](const Rank& rank) { return !rank.ended; }),
+  const bool rank_alive = std::ranges::any_of(evidence.ranks, [](const Rank& rank) { return !rank.ended; });
+  Report report{.running = !evidence.run.over() && (evidence.run.monitored || rank_alive),
                 .gaps = evidence.damage};
   const std::vector<Job> jobs = find_jobs(evidence);
   bool stopped_from_outside = false;
@@ -137,7 +137,9 @@ Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
     if (!job.restarted) note_gaps(situation, report);
     stopped_from_outside = situation.fates.stopped_from_outside;
   }
-  if (jobs.empty()) {
+  if (jobs.empty() && report.running) {
+    report.gaps.emplace_back("The command is running, and no rank has been traced yet.");
+  } else if (jobs.empty()) {
     report.gaps.emplace_back(
         "The job was not traced: no process called torch.distributed.init_process_group from a Python "
         "(3.10 or later) that reads PYTHONPATH.");

@@ -1,6 +1,7 @@
 #include "analyzer/fate.hpp"
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <functional>
 #include <ranges>
@@ -55,6 +56,12 @@ std::optional<Time> crashed_at(const Rank& rank, const RunFacts& run) {
 bool was_asked_to_stop(const Rank& rank) {
   if (rank.exception) return rank.exception->type == "KeyboardInterrupt";
   return rank.signal == SIGTERM || rank.signal == SIGINT || rank.signal == SIGHUP;
+}
+
+// A peer's death does not cause these. Launchers do send SIGKILL, but only after a grace period.
+bool killed_on_its_own(const Rank& rank) {
+  constexpr std::array kSignals{SIGKILL, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+  return rank.signal && std::ranges::count(kSignals, *rank.signal) != 0;
 }
 
 // NCCL's watchdog aborts the process without a word to the operation that timed out.
@@ -138,10 +145,10 @@ Fates find_fates(const Job& job, const RunFacts& run) {
     return (!shutdown || time <= *shutdown) &&
            (!first_failure || left_at(rank) <= *first_failure + kNoticeDelay);
   };
-  // Launchers send SIGKILL only after a grace period.
   const auto killed_with_first = [&](const Rank& rank) {
     return first != nullptr && !fates.stopped_from_outside && !fates.failed_in.contains(first->number()) &&
-           first->signal == SIGKILL && rank.signal == SIGKILL && rank.ended <= *first->ended + kTogether;
+           killed_on_its_own(*first) && rank.signal == first->signal &&
+           rank.ended <= *first->ended + kTogether;
   };
   for (const auto& [number, rank] : job.ranks) {
     const auto crash = crashed_at(*rank, run);

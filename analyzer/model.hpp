@@ -160,6 +160,7 @@ struct RunFacts {
   std::optional<int> exit_status;
   std::optional<Time> interrupted;  // when the monitor was told to stop
   bool aborted = false;             // the monitor ended the job; the evidence is from just before
+  bool monitored = false;           // the monitor is alive, so more ranks may yet start
   bool cut_short = false;           // the monitor died, and nobody has seen the job since
 
   [[nodiscard]] bool over() const { return exit_status || aborted || cut_short; }

@@ -19,6 +19,8 @@ constexpr Duration kBusyInterval = 1s;
 constexpr Duration kQuietInterval = 100ms;
 constexpr int kAnalysisShare = 100;  // analysis takes at most about one part in this many of a core
 constexpr Duration kAbortProvenAfter = 3s;
+// A rank that has raised is usually running its exit handlers, and its launcher will then end the job.
+constexpr Duration kAbortDyingAfter = 15s;
 // A gap this long between ticks means that we were suspended, perhaps with the job, which now looks stalled.
 constexpr Duration kSuspended = 5s;
 constexpr Duration kTimeToResume = 3s;
@@ -43,7 +45,7 @@ std::string gist_of(const Report& report) {
 Watch::Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration stall_timeout)
     : folder_(folder),
       run_{.started = std::chrono::system_clock::now().time_since_epoch() / 1ms, .rings = rings},
-      evidence_{.run = {.stall_timeout = stall_timeout}},
+      evidence_{.run = {.stall_timeout = stall_timeout, .monitored = true}},
       recorder_(rings, folder, evidence_.ranks),
       last_tick_(monotonic_now()) {
   save_run();
@@ -97,9 +99,13 @@ void Watch::note_interrupt() {
 }
 
 bool Watch::hopeless() const {
+  const bool dying = std::ranges::any_of(
+      evidence_.ranks, [](const Rank& rank) { return !rank.ended && (rank.exception || rank.exit_called); });
   return std::ranges::any_of(report_.findings, [&](const Finding& finding) {
     if (finding.resolved) return false;
-    if (finding.effect == Effect::hang) return finding.blocked_for >= kAbortProvenAfter;
+    if (finding.effect == Effect::hang)
+      return finding.blocked_for >=
+             (finding.kind == FindingKind::rank_died && dying ? kAbortDyingAfter : kAbortProvenAfter);
     return finding.effect == Effect::stall && finding.blocked_for >= evidence_.run.stall_timeout;
   });
 }

@@ -51,10 +51,6 @@ void with_writer(Ticket ticket, Write write) {
   if (active != nullptr && ticket != 0) write(active->writer);
 }
 
-void record_exit(int code, void* /*unused*/) {
-  if (Tracer* active = tracer()) active->writer.exit(code, moment());
-}
-
 // A DataLoader worker is a fork of its rank, and is not that rank.
 void forget_ring() {
   current.store(nullptr);
@@ -92,9 +88,9 @@ bool nccl_doctor_open() {
   if (folder == nullptr) return false;
   if (!tried_to_open.exchange(true)) {
     pthread_atfork(nullptr, nullptr, forget_ring);
-    on_exit(record_exit, nullptr);
+    on_exit([](int code, void* /*unused*/) { nccl_doctor_record_exit(code); }, nullptr);
   }
-  record_exit(0, nullptr);  // a process that opens a second ring has left the job of its first
+  nccl_doctor_record_exit(0);  // a process that opens a second ring has left the job of its first
   forget_ring();
   try {
     const auto stat = ring::read_proc_stat(getpid());
@@ -179,6 +175,10 @@ void nccl_doctor_count_received(std::uint32_t group, std::int32_t source, std::i
 
 void nccl_doctor_set_flags(std::uint64_t flags) {
   if (Tracer* active = tracer()) active->writer.set_flags(flags);
+}
+
+void nccl_doctor_record_exit(int code) {
+  if (Tracer* active = tracer()) active->writer.exit(code, moment());
 }
 
 // A program that marks its own steps knows better than our optimizer hook.

@@ -36,6 +36,7 @@ void nccl_doctor_withdraw(doctor::Ticket ticket, const doctor::Call* call);
 void nccl_doctor_close(doctor::Ticket ticket);
 void nccl_doctor_count_received(std::uint32_t group, std::int32_t source, std::int32_t tag);
 void nccl_doctor_set_flags(std::uint64_t flags);
+void nccl_doctor_record_exit(int code);
 void nccl_doctor_count_step();
 
 // Behind the public header's nccl_doctor_step(). Programs look this name up at run time, so it stays.

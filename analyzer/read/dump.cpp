@@ -126,6 +126,7 @@ void Dump::date_unwatched_deaths(Evidence& evidence) const {
 
 Evidence Dump::take_evidence(bool monitored) {
   Evidence evidence{.run = run_.facts};
+  evidence.run.monitored = monitored;
   Time newest{};
   for (const Traced& traced : processes_ | std::views::values)
     newest = std::max(newest, traced.rank.observed);

@@ -115,6 +115,12 @@ def test_a_stall_ends_the_job_at_the_stall_timeout_stopped_rank_and_all(doctor):
     assert_finding(doctor.analyze(), kind="missing_rank", severity="error", culprit_ranks=[2])
 
 
+def test_a_rank_that_raised_is_given_time_for_its_exit_handlers(doctor):
+    assert doctor.run(torchrun(2, JOBS / "slow_to_exit.py"), "--on-hang=abort") != 0
+    assert (doctor.folder / "saved").exists()
+    assert_finding(doctor.report(), kind="rank_died", culprit_ranks=[1])
+
+
 def test_interrupting_a_healthy_job_blames_nobody(doctor):
     start_until_told(doctor)
     doctor.process.send_signal(signal.SIGTERM)

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import CATALOGUE, JOBS, ROOT, assert_finding, forked, torchrun
+from harness import JOBS, ROOT, assert_finding, forked, torchrun
 
 ONE_RANK = """
 import torch, torch.distributed as dist
@@ -70,8 +70,9 @@ def test_a_timeout_is_blamed_on_the_absent_rank_and_not_on_those_that_raised(eit
 
 def test_pytorchs_debug_detail_mode_does_not_hide_the_culprit(either):
     either.env["TORCH_DISTRIBUTED_DEBUG"] = "DETAIL"
-    assert either.run(forked(3, CATALOGUE / "uneven_batches_barrier.py"), "--on-hang=abort") != 0
-    assert_finding(either.report(), kind="collective_mismatch", culprit_ranks=[1], step=7)
+    # Not a DDP job: on Gloo, recent PyTorch crashes in DDP's constructor in this mode, traced or not.
+    assert either.run(forked(3, JOBS / "skips_one.py"), "--on-hang=abort") != 0
+    assert_finding(either.report(), kind="collective_mismatch", culprit_ranks=[1])
 
 
 def test_the_fake_back_end_is_not_taken_for_a_job_with_ranks_missing(doctor):

@@ -30,6 +30,12 @@ TEST(RankDied, NoRankIsNamedWhenAllRaiseAlike) {
   expect(job.finding_after(0s), {rank_died, proven, {}, 0});
 }
 
+TEST(RankDied, NoRankIsNamedWhenAllSegfaultTogether) {
+  const Program segfaults = train(2) + is_killed(SIGSEGV);
+  SimulatedJob job({segfaults, segfaults, segfaults});
+  expect(job.finding_after(0s), {rank_died, proven, {}, 2});
+}
+
 TEST(RankDied, LeavingEarlyWithStatusZeroHangsTheOthers) {
   SimulatedJob job({train(7), train(7), train(6) + exits()});
   const Finding finding = job.finding_after(1s);

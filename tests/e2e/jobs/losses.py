@@ -11,9 +11,9 @@ from torch.nn.parallel import DistributedDataParallel
 dist.init_process_group("gloo")
 torch.manual_seed(dist.get_rank())
 layers = nn.Sequential(
-    nn.Linear(64, 256), nn.Dropout(), nn.BatchNorm1d(256), nn.Linear(256, 256), nn.Linear(256, 1)
+    nn.Linear(64, 600), nn.Dropout(), nn.BatchNorm1d(600), nn.Linear(600, 600), nn.Linear(600, 1)
 )
-model = DistributedDataParallel(layers, bucket_cap_mb=0.01)
+model = DistributedDataParallel(layers, bucket_cap_mb=1)
 optimizer = torch.optim.AdamW(model.parameters())
 
 

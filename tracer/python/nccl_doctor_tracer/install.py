@@ -3,7 +3,7 @@
 import functools
 import os
 
-from . import dynamo, native, steps, threads
+from . import dynamo, exits, native, steps, threads
 
 
 @functools.cache
@@ -17,6 +17,7 @@ def install_hooks() -> str:
         portable.register_kernels()
         tracer = "portable"
     steps.count_steps()
+    exits.record_immediate_exits()
     threads.watch_threads()
     dynamo.hide_from_compiler()
     return tracer

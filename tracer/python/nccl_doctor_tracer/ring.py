@@ -51,6 +51,7 @@ close = _function("close", None, c_uint64)
 count_received = _function("count_received", None, c_uint32, c_int32, c_int32)
 set_flags = _function("set_flags", None, c_uint64)
 count_step = _function("count_step", None)
+record_exit = _function("record_exit", None, c_int32)
 _add_entry = _function("add_entry", c_uint32, c_uint8, c_char_p, c_size_t, c_bool, c_uint64)
 
 
