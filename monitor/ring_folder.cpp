@@ -56,7 +56,7 @@ std::vector<fs::path> rings_in(const fs::path& folder) {
 
 FolderState state_of(const fs::path& folder) {
   const Descriptor opened = open_folder(folder);
-  struct stat status {};
+  struct stat status{};
   if (!folder.filename().string().starts_with(kPrefix) || !opened || fstat(opened.get(), &status) != 0 ||
       status.st_uid != geteuid() || dump_of(folder).empty()) {
     return FolderState::gone;

@@ -19,7 +19,7 @@ def test_ddp_losses_are_bit_identical_with_and_without_the_tracer(either):
         traced = (either.folder / f"traced{rank}").read_text()
         assert traced == (either.folder / f"untraced{rank}").read_text()
         assert len(set(traced.split())) > 25
-    assert [rank["steps"] for rank in either.report()["ranks"]] == [25, 25]
+    assert [rank["steps"] for rank in either.report()["ranks"]] == [20, 20]  # compiled steps are not counted
 
 
 def test_every_kind_of_operation_is_recorded_and_gives_its_result(either):

@@ -33,7 +33,7 @@ std::optional<ProcStat> read_proc_stat(pid_t pid) {
 }
 
 std::uint64_t pid_namespace() {
-  struct stat link {};
+  struct stat link{};
   return stat("/proc/self/ns/pid", &link) == 0 ? link.st_ino : 0;
 }
 

@@ -15,7 +15,7 @@ _since_leader: set[int] = set()
 
 def _after_step(optimizer: object, *_: Any) -> None:
     global _leader
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling():  # counting would break the graph, which fullgraph=True forbids
         return
     identity = id(optimizer)
     if identity in _since_leader:
