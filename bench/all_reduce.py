@@ -98,9 +98,8 @@ def main() -> None:
     for variant in VARIANTS[1:]:
         low, high = min(run[variant] for run in runs), max(run[variant] for run in runs)
         ratio = middle[variant] / middle["flight recorder"]
-        print(
-            f"{variant:16} {middle[variant]:+6.2f} us ({low:+.2f} to {high:+.2f}), {ratio:.2f} of Flight Recorder's"
-        )
+        added = f"{middle[variant]:+6.2f} us ({low:+.2f} to {high:+.2f})"
+        print(f"{variant:16} {added}, {ratio:.2f} of Flight Recorder's")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class Kernel final : public c10::OperatorKernel {
     if (traced) {
       try {
         record(torch::jit::last(*stack, arguments_), issued);
-      } catch (const std::exception&) {
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
         // Arguments that we cannot read are for the back end to refuse, in its own words, or else below.
       }
     }

@@ -1,4 +1,4 @@
-"""Records an exit that skips the C library's handlers, as that of every forked `multiprocessing` child does."""
+"""Records an exit that skips the C library's handlers, as a forked `multiprocessing` child's does."""
 
 import os
 from typing import NoReturn
