@@ -18,6 +18,13 @@ void write_file(const fs::path& path, int flags, std::string_view content) {
   if (!file || !write_all(file.get(), content)) throw std::system_error(errno, std::generic_category(), path);
 }
 
+std::string local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return fmt::format("{:%Y%m%d-%H%M%S}", local);
+}
+
 // `name`, or `name-2` and so on if that is taken.
 fs::path make_new_folder(const fs::path& parent, const std::string& name) {
   std::error_code error;
@@ -57,8 +64,7 @@ bool DumpFolder::attempt(Write write) {
 
 DumpFolder::DumpFolder(fs::path out) {
   attempt([&] {
-    if (out.empty())
-      out = make_new_folder("dumps", fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr))));
+    if (out.empty()) out = make_new_folder("dumps", local_time());
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);
     dump_ = make_new_folder(out, fmt::format("{}-{}", host.data(), getpid()));

@@ -34,8 +34,8 @@ std::string gist_of(const Report& report) {
   std::string gist;
   for (const Finding& finding : report.findings) {
     gist += fmt::format("{} {} {} {} {} {} {};", finding.key, finding.resolved, finding.culprit_ranks,
-                        finding.waiting_ranks, fmt::underlying(finding.severity),
-                        fmt::underlying(finding.certainty), fmt::underlying(finding.effect));
+                        finding.waiting_ranks, static_cast<int>(finding.severity),
+                        static_cast<int>(finding.certainty), static_cast<int>(finding.effect));
   }
   return gist;
 }
