@@ -33,7 +33,8 @@ class Kernel final : public c10::OperatorKernel {
         group_(find(schema, {"process_group"}).value_or(0)),
         reduction_(find(schema, {"reduce_op"})),
         peer_(find(schema, {"root_rank", "dst", "src"})),
-        tag_(find(schema, {"tag"})) {}
+        tag_(find(schema, {"tag"})),
+        async_(find(schema, {"async_op", "asyncOp"})) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     const c10::DispatchKeySet below =
@@ -73,6 +74,7 @@ class Kernel final : public c10::OperatorKernel {
     Ticket ticket = 0;
     Call call;
     Backend backend = Backend::other;
+    bool synchronous = false;
   };
 
   static std::optional<std::size_t> find(const c10::FunctionSchema& schema,
@@ -90,6 +92,7 @@ class Kernel final : public c10::OperatorKernel {
     const bool on_device = !own[0].toTensor().is_cpu();
     const std::uint64_t bound = nccl_doctor_find_group(reinterpret_cast<std::uintptr_t>(group), on_device);
     issued.backend = static_cast<Backend>(bound >> 32);
+    issued.synchronous = async_ && !arguments[*async_].toBool();
 
     Call& call = issued.call;
     call.kind = operator_.kind;
@@ -153,7 +156,8 @@ class Kernel final : public c10::OperatorKernel {
       if (!tracked) nccl_doctor_close(issued.ticket);
       return;
     }
-    const bool tracked = track(*work, issued);
+    // A synchronous caller waits at once, and the end of its wait says all that a callback would.
+    const bool tracked = !issued.synchronous && track(*work, issued);
     nccl_doctor_update_open(issued.ticket, tracked ? open_flag::kTracked : 0, open_flag::kInCall);
     result.toObjectRef().setSlot(0, c10::IValue::make_capsule(c10::make_intrusive<WatchedWork<>>(
                                         std::move(work), issued.ticket, issued.call, tracked)));
@@ -184,6 +188,7 @@ class Kernel final : public c10::OperatorKernel {
   std::optional<std::size_t> reduction_;
   std::optional<std::size_t> peer_;
   std::optional<std::size_t> tag_;
+  std::optional<std::size_t> async_;
   std::atomic<bool> lacks_future_{false};
 };
 
