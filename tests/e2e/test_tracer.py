@@ -123,3 +123,8 @@ def test_the_c_header_marks_steps_and_does_nothing_without_a_doctor(doctor, lang
     assert [(rank["steps"], rank["state"]) for rank in doctor.report()["ranks"]] == [
         (7, "exited with status 0")
     ]
+
+
+def test_a_signal_during_a_wait_still_raises_in_the_job(either):
+    assert either.run(forked(2, JOBS / "interrupted_backward.py")) == 0
+    assert either.stdout == "interrupted\n"

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -68,16 +69,16 @@ class _WaitAtEndOfBackward:
 
     def __init__(self, ticket: int) -> None:
         self._ticket = ticket
-        self._begun = False
+        self._end: Callable[[], object] = bool
 
     def __call__(self) -> None:
-        self._begun = True
+        self._end = functools.partial(ring.end_wait, self._ticket, Outcome.UNKNOWN)
         _newest.work = None
         ring.begin_wait(self._ticket, False)
 
-    def __del__(self) -> None:
-        if self._begun:
-            ring.end_wait(self._ticket, Outcome.UNKNOWN)
+    # This runs no Python code. A signal that came during the wait would be handled in it, and the
+    # handler's exception, such as KeyboardInterrupt, would be lost.
+    __del__ = property(attrgetter("_end"))
 
 
 def _mark_unwatched(watch: Watch, through_future: bool) -> None:
