@@ -46,6 +46,7 @@ struct Finding {
   std::optional<std::uint64_t> step;
   std::optional<std::uint64_t> blocked_step;
   std::optional<Frame> location;
+  std::optional<Label> label;
   std::string headline;
   std::string summary;
   std::string advice;

@@ -30,6 +30,13 @@ struct Stack {
   std::optional<Frame> user;  // the innermost frame that is not a library's
 };
 
+// Where in a training step a rank is, if the job says.
+struct Label {
+  std::string phase;
+  std::string module;  // or the tensor that is being sent; may be empty
+  bool operator==(const Label&) const = default;
+};
+
 // The same on every member, and different for a group that was destroyed and created again.
 using GroupKey = std::uint64_t;
 constexpr GroupKey kUnknownGroup = 0;
@@ -61,6 +68,7 @@ struct Operation {
   Time issued{};
   Time ended{};
   std::shared_ptr<const Stack> stack;
+  std::shared_ptr<const Label> label;
   std::shared_ptr<Details> details;
   std::int32_t peer = 0;  // within the group
   std::int32_t tag = 0;
@@ -134,6 +142,7 @@ struct Rank {
   std::deque<Operation> history;  // the most recent operations
   std::uint64_t whole_from = 0;   // an operation id; before it, the history may have holes
   std::vector<OpenOperation> open;
+  std::shared_ptr<const Label> label;  // the latest
   std::uint64_t steps = 0;
   std::uint64_t flags = 0;
   std::uint64_t lost_records = 0;

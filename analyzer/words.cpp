@@ -113,6 +113,10 @@ std::string name_group(const Group& group) {
                      name_ranks(*group.members), lane);
 }
 
+std::string name_label(const Label& label) {
+  return label.module.empty() ? label.phase : fmt::format("{}: {}", label.phase, label.module);
+}
+
 std::string describe(const Job& job, const Operation& op) {
   const Group* group = job.group(op.group);
   if (op.kind == OpKind::create_group) {
@@ -120,7 +124,9 @@ std::string describe(const Job& job, const Operation& op) {
     return group->is_world() ? "init_process_group"
                              : fmt::format("new_group of {}", name_ranks(*group->members));
   }
-  std::string text = std::string(name_of(op.kind)) + describe_data(op) + describe_peer(job, op);
+  std::string text = std::string(name_of(op.kind));
+  if (op.label) text += fmt::format(" ({})", name_label(*op.label));
+  text += describe_data(op) + describe_peer(job, op);
   if (op.reduction != Reduction::none && op.reduction != Reduction::sum) {
     text += fmt::format(" ({})", name_of(op.reduction));
   }

@@ -17,6 +17,7 @@ std::string ranks_that(const std::vector<int>& ranks, std::string_view verb);
 
 std::string_view name_of(OpKind kind);
 std::string name_group(const Group& group);
+std::string name_label(const Label& label);
 // "all_gather [2, 11, 50] x float32", with its group unless that is the default one.
 std::string describe(const Job& job, const Operation& op);
 // "running", "was killed by SIGKILL", "raised ValueError: ..." and so on.

@@ -46,9 +46,12 @@ Verb add_run(CLI::App& app) {
   verb->add_option("--tracer", flags->tracer, "The portable tracer is slower, and compiles nothing")
       ->check(CLI::IsMember({"auto", "portable"}))
       ->capture_default_str();
-  verb->add_option("COMMAND", flags->command, "The job, after --")->required();
+  verb->add_option("COMMAND", flags->command, "The job, after --. `train` is the bundled trainer")
+      ->required();
   verb->positionals_at_end();
-  verb->footer("Example:\n  nccl-doctor run -- torchrun --nproc-per-node 4 train.py");
+  verb->footer(
+      "Examples:\n  nccl-doctor run -- torchrun --nproc-per-node 4 train.py\n"
+      "  nccl-doctor run -- train --nproc 4 --bug uneven-batches");
   return {verb, exit_status::kOwnFailure, [flags] { return run(*flags); }};
 }
 

@@ -51,6 +51,16 @@ Command Guest::traced(std::vector<std::string> arguments, const fs::path& rings,
            {"PYTHONPATH", (folder_ / "python").string() + (users_path.empty() ? "" : ":" + users_path)}}};
 }
 
+std::vector<std::string> Guest::resolve(std::vector<std::string> arguments) const {
+  if (arguments[0] != "train") return arguments;
+  arguments[0] = (folder_ / "../../bin/nccl-doctor-train").lexically_normal();
+  if (!fs::exists(arguments[0])) {
+    throw std::runtime_error(
+        "this build has no trainer. It needs PyTorch 2.9 or later: run scripts/quickstart with one");
+  }
+  return arguments;
+}
+
 Command Guest::kernel_build(const std::string& python) const {
   return {{python, folder_ / "python/build_native.py"}, {{"NCCL_DOCTOR_LIBRARY", folder_ / kLibrary}}, true};
 }

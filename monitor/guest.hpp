@@ -15,6 +15,8 @@ class Guest {
 
   [[nodiscard]] Command traced(std::vector<std::string> arguments, const std::filesystem::path& rings,
                                bool portable) const;
+  // Replaces `train` with the bundled trainer. Throws std::runtime_error if this build has none.
+  [[nodiscard]] std::vector<std::string> resolve(std::vector<std::string> arguments) const;
   // Compiles the native kernel for this Python's PyTorch, unless the cache has it.
   [[nodiscard]] Command kernel_build(const std::string& python) const;
 

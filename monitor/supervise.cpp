@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "monitor/abandoned.hpp"
 #include "monitor/guest.hpp"
 #include "monitor/ring_folder.hpp"
@@ -20,18 +22,23 @@ constexpr Duration kLeftoverGrace = 30s;  // time for a checkpoint on SIGTERM, a
 constexpr Duration kAbortGrace = 5s;      // a hung job cannot checkpoint
 constexpr Duration kKillGrace = 30s;      // a process stuck in a driver may never go
 
+constexpr int kTrainerRefused = 2;
+
 class Supervisor {
  public:
   explicit Supervisor(const RunOptions& options) : options_(options), children_(signals_.original_mask()) {}
 
   int run() {
-    if (const auto signal = build_kernel_first()) return 128 + *signal;
+    const std::vector<std::string> arguments = guest_.resolve(options_.command);
+    const bool is_trainer = arguments != options_.command;
+    if (is_trainer && std::ranges::any_of(arguments, asks_for_help)) return run_unwatched({arguments});
+    if (const auto signal = build_kernel_first(arguments[0])) return 128 + *signal;
     salvage_abandoned_rings();
     DumpFolder folder(options_.out);
-    Command command{options_.command};
+    Command command{arguments};
     try {
       rings_.emplace(folder.dump());
-      command = guest_.traced(options_.command, rings_->path(), options_.portable);
+      command = guest_.traced(arguments, rings_->path(), options_.portable);
     } catch (const std::system_error& error) {
       say(fmt::format("{}. The job runs untraced; set NCCL_DOCTOR_SHM to a folder with room.", error.what()));
     }
@@ -45,15 +52,26 @@ class Supervisor {
                                                                   : exit_status::kCannotExecute;
     }
     const int status = follow_job();
-    guarded([&] { watch_->finish(status); });
+    // Our trainer has said why it will not start. There was no job to report on.
+    if (is_trainer && status == kTrainerRefused && watch_ && !watch_->saw_ranks()) {
+      folder.discard();
+    } else {
+      guarded([&] { watch_->finish(status); });
+    }
     return status;
   }
 
  private:
+  static bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
+
+  int run_unwatched(const Command& command) {
+    job_ = children_.start(command);
+    return follow_job();
+  }
+
   // Returns the signal that interrupted it, if one did.
-  std::optional<int> build_kernel_first() {
-    if (const auto python = options_.portable ? std::nullopt : python_of(options_.command[0]))
-      start_build(*python);
+  std::optional<int> build_kernel_first(const std::string& program) {
+    if (const auto python = options_.portable ? std::nullopt : python_of(program)) start_build(*python);
     while (building()) {
       for (const Signal& signal : signals_.wait(1s)) {
         if (!signal.asks_to_stop()) continue;

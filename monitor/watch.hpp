@@ -22,6 +22,7 @@ class Watch {
   // Saves and prints the last report.
   void finish(int exit_status);
 
+  [[nodiscard]] bool saw_ranks() const { return !evidence_.ranks.empty(); }
   [[nodiscard]] std::vector<int> death_descriptors() const { return recorder_.death_descriptors(); }
 
  private:

@@ -24,7 +24,7 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache pkg-config python3-dev python3-venv \
-    libboost-dev libcli11-dev libfmt-dev libzstd-dev nlohmann-json3-dev "$@"
+    libboost-dev libcli11-dev libfmt-dev libgloo-dev libzstd-dev nlohmann-json3-dev "$@"
 }
 
 # Prints the folder from which this Python would import PyTorch, or fails.
@@ -47,18 +47,18 @@ pip_install() { .venv/bin/python -m pip install --disable-pip-version-check --qu
 
 # Sets $python to an interpreter that has PyTorch.
 find_pytorch() {
-  python=python3
+  python=$(command -v python3)
   torch_site "$python" >/dev/null && return
-  python=.venv/bin/python
+  python=$PWD/.venv/bin/python
   torch_site "$python" >/dev/null && return
   say "python3 has no PyTorch. Installing it into .venv, which downloads about 3 GB"
   make_venv
-  pip_install torch numpy
+  pip_install torch numpy tokenizers
 }
 
-# Takes ON or OFF, for the tests and benchmarks.
+# Takes ON or OFF, for the tests and benchmarks, and the Python whose PyTorch the trainer is to use.
 build() {
   say "Building"
-  cmake --preset default -DDOCTOR_TESTS="$1" --log-level=WARNING >/dev/null
+  cmake --preset default -DDOCTOR_TESTS="$1" -DDOCTOR_PYTHON="$2" --log-level=WARNING >/dev/null
   cmake --build --preset default --parallel "$(nproc)"
 }

@@ -8,6 +8,13 @@ target_link_libraries(unit_tests PRIVATE doctor_analyzer doctor_ring GTest::gmoc
 target_compile_options(unit_tests PRIVATE -O1)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
+if(TARGET train_plan)
+  add_executable(trainer_tests trainer/plan_test.cpp)
+  target_link_libraries(trainer_tests PRIVATE train_plan GTest::gmock GTest::gtest_main)
+  target_compile_options(trainer_tests PRIVATE -O1)
+  gtest_discover_tests(trainer_tests DISCOVERY_MODE PRE_TEST)
+endif()
+
 # The ring is compiled into each of these, so that the sanitizer sees inside it.
 file(GLOB sources CONFIGURE_DEPENDS ring/*.cpp)
 find_program(SETARCH setarch REQUIRED)

@@ -173,6 +173,10 @@ void nccl_doctor_count_received(std::uint32_t group, std::int32_t source, std::i
   if (Tracer* active = tracer()) active->writer.count_received(group, source, tag);
 }
 
+void nccl_doctor_set_label(std::uint32_t label) {
+  if (Tracer* active = tracer()) active->writer.set_label(label, moment());
+}
+
 void nccl_doctor_set_flags(std::uint64_t flags) {
   if (Tracer* active = tracer()) active->writer.set_flags(flags);
 }

@@ -7,6 +7,7 @@
 #include "analyzer/compatibility.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/matching.hpp"
+#include "analyzer/skipped_module.hpp"
 #include "analyzer/thresholds.hpp"
 #include "analyzer/words.hpp"
 
@@ -89,7 +90,8 @@ Explanation explain(const Conflict& conflict) {
     return {"the message does not fit the receiver's buffer",
             "Send the size first, or use the same size on both sides."};
   }
-  if (a.kind != b.kind || (a.site() != b.site() && a.bytes() != b.bytes() && a.kind != OpKind::broadcast)) {
+  const bool elsewhere = a.site() != b.site() || (a.label && b.label && *a.label != *b.label);
+  if (a.kind != b.kind || (elsewhere && a.bytes() != b.bytes() && a.kind != OpKind::broadcast)) {
     return {"the ranks are in different collectives",
             "Every member must issue the same collectives in the same order. Look for a branch, an early "
             "exit or a loop length that depends on the rank or on its data."};
@@ -116,15 +118,34 @@ void find_effect(const Situation& situation, const Conflict& conflict, const std
   }
 }
 
+void explain_skip(const Conflict& conflict, const Skip& skip, Finding& finding) {
+  const std::uint64_t position = skip.parties[0].operation->position;
+  if (skip.due) finding.label = skip.due;
+  const std::string what = skip.due ? ranks_that(finding.culprit_ranks, "skipped " + skip.due->module)
+                                    : "The ranks ran different modules";
+  finding.summary = fmt::format("{} in {}, at collective {} of {}.", what, finding.label->phase, position + 1,
+                                name_group(*conflict.group));
+  if (position != conflict.position) {
+    finding.summary += fmt::format(
+        " From there on the ranks exchanged the wrong modules' data, until collective {} did not fit.",
+        conflict.position + 1);
+  }
+  finding.advice =
+      "Run the module on every rank, even with no input, or shard its parent as one leaf module.";
+}
+
 Finding finding_for(const Situation& situation, const Conflict& conflict) {
   Finding finding{.kind = FindingKind::collective_mismatch, .certainty = Certainty::proven};
-  const Indices culprits = blame(situation, conflict);
+  const auto skip = find_skipped_module(conflict);
+  const Indices culprits = skip ? skip->skippers : blame(situation, conflict);
+  const std::vector<Suspect>& at_divergence = skip ? skip->parties : conflict.parties;
   std::vector<int> ranks;
   const auto add_party = [&](std::size_t party) {
-    const Operation& op = operation_of(conflict, party);
+    const Operation& op = *at_divergence[party].operation;
     ranks.push_back(conflict.parties[party].rank->number());
     add_side(finding.sides, ranks.back(), describe(situation.job, op), location_of(op.stack));
-    finding.blocked_step = std::max<std::uint64_t>(finding.blocked_step.value_or(0), op.step);
+    finding.blocked_step =
+        std::max<std::uint64_t>(finding.blocked_step.value_or(0), operation_of(conflict, party).step);
   };
   std::ranges::for_each(culprits, add_party);
   finding.culprit_ranks = ranks;
@@ -142,10 +163,11 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
     finding.waiting_ranks.assign(waiting.begin(), waiting.end());
   }
 
-  const Operation& shown = operation_of(conflict, culprits.empty() ? 0 : culprits[0]);
+  const Operation& shown = *at_divergence[culprits.empty() ? 0 : culprits[0]].operation;
   const auto [differs, advice] = explain(conflict);
   finding.step = shown.step;
   finding.location = location_of(shown.stack);
+  if (shown.label) finding.label = *shown.label;
   finding.headline =
       culprits.empty()
           ? fmt::format("{} at step {}.", ranks_that(ranks, "disagree"), shown.step)
@@ -153,9 +175,10 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
   finding.summary =
       fmt::format("At {} {} of {}, {}.", is_point_to_point(shown.kind) ? "message" : "collective",
                   conflict.position + 1, name_group(*conflict.group), differs);
+  finding.advice = advice;
+  if (skip) explain_skip(conflict, *skip, finding);
   if (conflict.completes) finding.summary += " It does not block, so the job goes on with wrong data.";
   if (culprits.empty()) finding.summary += " The evidence does not show which side is wrong.";
-  finding.advice = advice;
   finding.key = fmt::format("{}/{}/{}", conflict.group->world, name_group(*conflict.group),
                             conflict.completes ? "completed" : std::to_string(conflict.position));
   return finding;

@@ -71,8 +71,9 @@ bool is_idle_listener(const Situation& situation, const Wait& wait) {
 void add_absent_side(const Situation& situation, int number, Finding& finding) {
   const Rank* rank = situation.job.rank(number);
   if (rank == nullptr) return add_side(finding.sides, number, "no process was seen", std::nullopt);
-  const std::string state =
+  std::string state =
       situation.fates.of(number) == Fate::ended ? "ended with the job" : describe_process(*rank);
+  if (rank->label) state += fmt::format(" ({})", name_label(*rank->label));
   if (rank->history.empty())
     return add_side(finding.sides, number, state + "; has not called init_process_group", std::nullopt);
   const auto last = std::find_if(rank->history.rbegin(), rank->history.rend(), [&](const Operation& op) {

@@ -103,6 +103,9 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
     case EntryKind::stack:
       add_stack(entry.id, fields);
       break;
+    case EntryKind::label:
+      labels_[entry.id] = std::make_shared<const Label>(Label{fields.text("phase"), fields.text("module")});
+      break;
     case EntryKind::group:
       add_group(entry.id, fields, rank);
       break;
@@ -155,6 +158,11 @@ GroupKey Catalog::group(std::uint32_t id) const {
 std::shared_ptr<const Stack> Catalog::stack(std::uint32_t id) const {
   const auto found = stacks_.find(id);
   return found != stacks_.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<const Label> Catalog::label(std::uint64_t id) const {
+  const auto found = labels_.find(id);
+  return found != labels_.end() ? found->second : nullptr;
 }
 
 }  // namespace doctor

@@ -17,6 +17,7 @@ class Catalog {
 
   [[nodiscard]] GroupKey group(std::uint32_t id) const;
   [[nodiscard]] std::shared_ptr<const Stack> stack(std::uint32_t id) const;
+  [[nodiscard]] std::shared_ptr<const Label> label(std::uint64_t id) const;
 
  private:
   class Fields;
@@ -26,6 +27,7 @@ class Catalog {
 
   std::unordered_map<std::uint32_t, Frame> frames_;
   std::unordered_map<std::uint32_t, std::shared_ptr<const Stack>> stacks_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<const Label>> labels_;
   std::unordered_map<std::uint32_t, GroupKey> groups_;
   std::unordered_map<std::string, std::shared_ptr<const std::vector<int>>> member_lists_;
   std::string torch_folder_;

@@ -79,6 +79,7 @@ Operation RankDecoder::decode(std::uint64_t id, const ring::Issue& issue) const 
           .count = issue.count,
           .issued = time_of(issue.time),
           .stack = catalog_.stack(issue.stack),
+          .label = catalog_.label(issue.label),
           .peer = issue.peer,
           .tag = issue.tag,
           .step = issue.step,
@@ -96,6 +97,10 @@ void RankDecoder::apply_record(const ring::Record& record, Rank& rank) {
   const Time time = time_of(event.time);
   if (event.type == issue)
     return insert(rank, decode(record.index + 1, std::bit_cast<ring::Issue>(record.payload)));
+  if (event.type == label) {
+    rank.label = catalog_.label(event.subject);
+    return;
+  }
   if (event.type == step) rank.last_progress = std::max(rank.last_progress, time);
 
   Operation* op = event.type != step ? find(rank, event.subject) : nullptr;

@@ -45,6 +45,8 @@ Json finding_to_json(const Finding& finding) {
           {"waiting_ranks", finding.waiting_ranks},
           {"step", or_null(finding.step)},
           {"location", location_to_json(finding.location)},
+          {"phase", finding.label ? Json(finding.label->phase) : Json()},
+          {"module", finding.label && !finding.label->module.empty() ? Json(finding.label->module) : Json()},
           {"summary", finding.summary},
           {"advice", finding.advice},
           {"headline", finding.headline},
@@ -73,6 +75,9 @@ Finding finding_from_json(const Json& json) {
                   .blocked_for = std::chrono::milliseconds(json.at("blocked_ms").get<std::uint32_t>()),
                   .job = json.at("job"),
                   .key = json.at("id")};
+  if (const Json phase = json.value("phase", Json()); !phase.is_null()) {
+    finding.label = {phase, optional_from<std::string>(json.at("module")).value_or("")};
+  }
   for (const Json& side : json.at("sides")) {
     finding.sides.push_back({side.at("ranks"), side.at("doing"), location_from_json(side.at("location"))});
   }

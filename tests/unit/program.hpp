@@ -2,6 +2,7 @@
 // barrier()`.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "tracer/ring/call.hpp"
@@ -17,6 +18,8 @@ struct Action {
   Call call;  // its peer is a global rank
   int group = kWorld;
   int line = 0;
+  std::string phase;
+  std::string module;
   int status = 0;  // an exit status or a signal
   bool async = false;
   bool timed = false;
@@ -33,6 +36,12 @@ struct Program {
   }
   [[nodiscard]] Program at(int line) const {
     return with([&](Action& action) { action.line = line; });
+  }
+  [[nodiscard]] Program labelled(const std::string& phase, const std::string& module) const {
+    return with([&](Action& action) {
+      action.phase = phase;
+      action.module = module;
+    });
   }
   [[nodiscard]] Program tagged(int tag) const {
     return with([&](Action& action) { action.call.tag = tag; });

@@ -68,6 +68,10 @@ void SimulatedJob::issue(int rank, const Action& action) {
     call.recv_sizes = action.recv_sizes.data();
   }
   ring::Writer& writer = self.process.writer();
+  if (!action.phase.empty()) {
+    const Fields label{{"phase", action.phase}, {"module", action.module}};
+    writer.set_label(self.process.add_entry(EntryKind::label, label), tick(action.thread));
+  }
   const Pending pending{&backend_.post(rank, action), writer.issue(call, tick(action.thread))};
   writer.update_open(pending.ticket, 0, open_flag::kInCall);
   if (options_.device) writer.close(pending.ticket);

@@ -41,7 +41,8 @@ def _commands(compiler: list[str], folder: Path, frames: Path, output: Path) -> 
     # The job has loaded these libraries by the time that it loads the kernel.
     libraries = [f"-L{folder / 'lib'}", f"-L{sys.prefix}/lib", "-lc10", "-ltorch_cpu", str(native.LIBRARY)]
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-    kernel = ["-std=c++20", abi, f"-isystem{folder / 'include'}", str(TORCH_SOURCES / "kernel.cpp")]
+    sources = [str(TORCH_SOURCES / name) for name in ("kernel.cpp", "python_job.cpp")]
+    kernel = ["-std=c++20", abi, f"-isystem{folder / 'include'}", *sources]
     return [
         [*common, python_headers, "-x", "c", "-c", str(TORCH_SOURCES / "python_frames.c"), "-o", str(frames)],
         [*common, *kernel, str(frames), "-shared", *libraries, "-o", str(output)],

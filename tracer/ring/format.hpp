@@ -47,6 +47,7 @@ enum class RecordType : std::uint8_t {
   shape,
   send_sizes,
   recv_sizes,
+  label,
 };
 
 // An operation's id is the index of this record, plus one.
@@ -66,7 +67,7 @@ struct Issue {
   std::int32_t peer;  // root or peer, as a rank within the group
   std::int32_t tag;
   std::uint32_t step;
-  std::uint32_t reserved;
+  std::uint32_t label;  // catalog id of the phase and module, or 0
 };
 
 // Every other record. Shapes and sizes come four values to a record, starting at `offset`.
@@ -76,7 +77,7 @@ struct Event {
   std::uint8_t value;  // an Outcome, the flags of a wait, or the number of values
   std::uint16_t thread;
   std::uint32_t offset;
-  std::uint64_t subject;  // an operation's id, or the number of steps completed
+  std::uint64_t subject;  // an operation's id, the number of steps completed, or a label's id
   std::array<std::uint64_t, 4> values;
 };
 

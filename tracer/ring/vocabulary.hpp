@@ -46,7 +46,7 @@ enum class Backend : std::uint8_t { other, gloo, nccl };
 enum class Lane : std::uint32_t { collective, send, recv };
 
 // What the catalog, the append-only table beside the ring, can hold.
-enum class EntryKind : std::uint8_t { identity = 1, frame, stack, group, group_end, exception };
+enum class EntryKind : std::uint8_t { identity = 1, frame, stack, group, group_end, exception, label };
 
 enum class Outcome : std::uint8_t {
   unknown,

@@ -153,7 +153,7 @@ Ticket Writer::issue(const Call& call, Moment at) {
       .peer = call.peer,
       .tag = call.tag,
       .step = static_cast<std::uint32_t>(tables_.header.steps.load(kRelaxed)),
-      .reserved = 0,
+      .label = label_.load(kRelaxed),
   });
   const std::uint64_t seal = seal_of(index, payload);
   if (slot != kNoSlot) store(tables_.open_issue[slot], payload, seal);
@@ -241,6 +241,10 @@ void Writer::count_received(std::uint32_t group, std::int32_t source, std::int32
 
 void Writer::step(Moment at) {
   append_event(RecordType::step, tables_.header.steps.fetch_add(1, kRelaxed) + 1, 0, at);
+}
+
+void Writer::set_label(std::uint32_t label, Moment at) {
+  if (label_.exchange(label, kRelaxed) != label) append_event(RecordType::label, label, 0, at);
 }
 
 void Writer::set_flags(std::uint64_t flags) {

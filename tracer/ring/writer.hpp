@@ -41,6 +41,8 @@ class Writer {
   void count_received(std::uint32_t group, std::int32_t source, std::int32_t tag);
 
   void step(Moment at);
+  // The phase and module that the process is in from now on. Each operation that it issues carries them.
+  void set_label(std::uint32_t label, Moment at);
   void set_flags(std::uint64_t flags);
   void exit(int code, Moment at);
 
@@ -55,6 +57,7 @@ class Writer {
   Tables& tables_;
   std::span<Cell> cells_;
   IdTable<std::size_t{2} * kMaxCounters> counter_numbers_;
+  std::atomic<std::uint32_t> label_{0};
 };
 
 }  // namespace doctor::ring

@@ -1,7 +1,9 @@
 // The native tracer: one boxed kernel on the BackendSelect key of every c10d operator. It records the
 // call, passes it on, and watches the Work that comes back. It runs without the GIL and never takes it.
 //
-// This file is compiled against the job's own PyTorch and Python, by build_native.py.
+// It is compiled into the trainer, and by build_native.py against a Python job's own PyTorch.
+#include "tracer/torch/kernel.hpp"
+
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
@@ -9,7 +11,6 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "tracer/interface.hpp"
-#include "tracer/torch/call_stack.hpp"
 #include "tracer/torch/operators.hpp"
 #include "tracer/torch/watched_work.hpp"
 
@@ -26,8 +27,9 @@ Class* unboxed(const c10::IValue& object) {
 
 class Kernel final : public c10::OperatorKernel {
  public:
-  Kernel(const Operator& description, const c10::FunctionSchema& schema)
+  Kernel(const Operator& description, const c10::FunctionSchema& schema, CallStack call_stack)
       : operator_(description),
+        call_stack_(call_stack),
         arguments_(schema.arguments().size()),
         returns_work_(!schema.returns().empty()),
         group_(find(schema, {"process_group"}).value_or(0)),
@@ -97,7 +99,7 @@ class Kernel final : public c10::OperatorKernel {
     Call& call = issued.call;
     call.kind = operator_.kind;
     call.group = static_cast<std::uint32_t>(bound);
-    call.stack = intern_call_stack();
+    call.stack = call_stack_();
     if (issued.backend == Backend::gloo) call.flags |= op_flag::kGloo;
     if (on_device) call.flags |= op_flag::kDetached;
     if (reduction_)
@@ -182,6 +184,7 @@ class Kernel final : public c10::OperatorKernel {
   }
 
   Operator operator_;
+  CallStack call_stack_;
   std::size_t arguments_;
   bool returns_work_;
   std::size_t group_;
@@ -193,19 +196,16 @@ class Kernel final : public c10::OperatorKernel {
 };
 
 }  // namespace
-}  // namespace doctor::tracer
 
-// Registers the kernel for every operator, or for none.
-extern "C" __attribute__((visibility("default"))) bool nccl_doctor_register_kernels() noexcept {
-  using doctor::tracer::Kernel;
+bool register_kernels(CallStack call_stack) noexcept {
   try {
     auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "c10d",
                                                     c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
-    for (const auto& description : doctor::tracer::kOperators) {
+    for (const auto& description : kOperators) {
       const auto op = c10::Dispatcher::singleton().findSchema({std::string("c10d::") + description.name, ""});
       if (!op) continue;
       library->impl(description.name, torch::CppFunction::makeFromBoxedFunctor(
-                                          std::make_unique<Kernel>(description, op->schema())));
+                                          std::make_unique<Kernel>(description, op->schema(), call_stack)));
     }
     // Never freed: a collective may still be issued while static objects are being destroyed.
     return library.release() != nullptr;
@@ -213,3 +213,5 @@ extern "C" __attribute__((visibility("default"))) bool nccl_doctor_register_kern
     return false;
   }
 }
+
+}  // namespace doctor::tracer

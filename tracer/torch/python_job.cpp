@@ -1,16 +1,17 @@
-#pragma once
-
+// The native tracer's entry point in a Python job, where a call's stack is the thread's Python frames.
 #include <array>
 #include <bit>
 #include <span>
 #include <string>
 
 #include "tracer/interface.hpp"
+#include "tracer/torch/kernel.hpp"
 #include "tracer/torch/python_frames.h"
 
 namespace doctor::tracer {
+namespace {
 
-inline std::uint32_t intern_frame(const python_frame& frame) {
+std::uint32_t intern_frame(const python_frame& frame) {
   if (const std::uint32_t known = nccl_doctor_lookup(frame.key)) return known;
   std::array<char, 2048> text{};
   const std::size_t size = describe_python_frame(&frame, text.data(), text.size());
@@ -18,7 +19,7 @@ inline std::uint32_t intern_frame(const python_frame& frame) {
 }
 
 // The catalog id of the calling thread's Python stack, or zero if it has none or the catalog is full.
-inline std::uint32_t intern_call_stack() {
+std::uint32_t intern_call_stack() {
   std::array<python_frame, 128> room;  // left uninitialised: this is the hot path
   const std::span frames(room.data(), read_python_frames(room.data(), room.size()));
   if (frames.empty()) return 0;
@@ -36,4 +37,9 @@ inline std::uint32_t intern_call_stack() {
   return nccl_doctor_add_entry(EntryKind::stack, text.data(), text.size(), true, key);
 }
 
+}  // namespace
 }  // namespace doctor::tracer
+
+extern "C" __attribute__((visibility("default"))) bool nccl_doctor_register_kernels() noexcept {
+  return doctor::tracer::register_kernels(doctor::tracer::intern_call_stack);
+}

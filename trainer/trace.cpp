@@ -1,0 +1,116 @@
+#include "trainer/trace.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <array>
+#include <map>
+
+#include "tracer/interface.hpp"
+#include "tracer/ring/format.hpp"
+
+namespace doctor::train::trace {
+namespace {
+
+using Fields = std::map<std::string_view, std::string>;
+
+Scope::Place current{.phase = "setup"};
+
+std::uint32_t add_entry(EntryKind kind, const Fields& fields, std::uint64_t key = 0) {
+  std::string text;
+  for (const auto& [name, value] : fields) text += fmt::format("{}={}{}", name, value, '\0');
+  return nccl_doctor_add_entry(kind, text.data(), text.size(), key != 0, key);
+}
+
+void move_to(const Scope::Place& place) {
+  current = place;
+  if (!nccl_doctor_is_open()) return;
+  const std::hash<std::string_view> hash;
+  const std::uint64_t key = ring::mix(hash(place.phase), hash(place.module));
+  std::uint32_t label = nccl_doctor_lookup(key);
+  if (label == 0)
+    label = add_entry(EntryKind::label,
+                      {{"phase", std::string(place.phase)}, {"module", std::string(place.module)}}, key);
+  nccl_doctor_set_label(label);
+}
+
+}  // namespace
+
+bool join(const Placement& placement) {
+  if (!nccl_doctor_open()) return false;
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  add_entry(EntryKind::identity, {{"rank", std::to_string(placement.rank)},
+                                  {"size", std::to_string(placement.size)},
+                                  {"launch", placement.job},
+                                  {"rendezvous", placement.job},
+                                  {"attempt", std::to_string(placement.attempt)},
+                                  {"will_restart", placement.will_restart ? "1" : "0"},
+                                  {"one_host", placement.one_host() ? "1" : "0"},
+                                  {"host", host.data()},
+                                  {"tracer", "native"}});
+  return true;
+}
+
+std::uint32_t call_site() {
+  const Site site = current.site;
+  const std::uint64_t key = ring::mix(reinterpret_cast<std::uintptr_t>(site.file), site.line);
+  if (const std::uint32_t known = nccl_doctor_lookup(key); known != 0 || site.line == 0) return known;
+  const std::uint32_t frame =
+      add_entry(EntryKind::frame,
+                {{"file", site.file}, {"line", std::to_string(site.line)}, {"function", site.function}});
+  return add_entry(EntryKind::stack, {{"frames", std::to_string(frame)}}, key);
+}
+
+Scope Scope::module(std::string_view name, Site site) {
+  return Scope({current.phase, name, site});
+}
+
+Scope::Scope(const Place& place) : outer_(current) {
+  move_to(place);
+}
+
+// An exception leaves the line as it was, for die().
+Scope::~Scope() {
+  if (std::uncaught_exceptions() > 0) outer_.site = current.site;
+  move_to(outer_);
+}
+
+std::uint32_t note_group(const std::string& name, Members members) {
+  return add_entry(EntryKind::group,
+                   {{"name", name},
+                    {"description", name},
+                    {"members", fmt::format("{}:{}:{}", members.first, members.count, members.stride)},
+                    {"stack", std::to_string(call_site())}});
+}
+
+NewGroup::NewGroup(const std::string& name, Members members) : entry_(note_group(name, members)) {
+  const Call call{.group = entry_, .stack = call_site(), .kind = OpKind::create_group};
+  ticket_ = nccl_doctor_issue(&call);
+  nccl_doctor_begin_wait(ticket_, false);
+}
+
+void NewGroup::created(const void* process_group, Backend backend) const {
+  nccl_doctor_end_wait(ticket_, Outcome::completed);
+  nccl_doctor_bind_group(reinterpret_cast<std::uintptr_t>(process_group), backend == Backend::nccl, entry_,
+                         backend);
+}
+
+void NewGroup::failed() const {
+  nccl_doctor_end_wait(ticket_, Outcome::failed);
+}
+
+void step() {
+  nccl_doctor_count_step();
+}
+
+void die(const std::string& message) {
+  add_entry(EntryKind::exception, {{"time", std::to_string(ring::now())},
+                                   {"type", "an error"},
+                                   {"message", message.substr(0, 2000)},
+                                   {"stack", std::to_string(call_site())}});
+  nccl_doctor_record_exit(1);
+  _exit(1);
+}
+
+}  // namespace doctor::train::trace
