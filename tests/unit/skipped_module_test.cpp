@@ -53,7 +53,7 @@ TEST(SkippedModule, NobodyIsNamedWithoutAnEarlierPassToCompareWith) {
 TEST(SkippedModule, LabelsThatDifferProveNothing) {
   SimulatedJob job(
       {full_step() + runs_experts({0, 1}) + exits(), full_step() + runs_experts({2, 3}) + exits()});
-  expect_healthy(job.run().look());
+  expect_healthy(job.after(1s));
 }
 
 }  // namespace

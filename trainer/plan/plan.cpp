@@ -46,7 +46,8 @@ void read_data(Plan& plan, Notes& notes) {
 }  // namespace
 
 Plan make_plan(Options options, int ranks, Notes& notes) {
-  Plan plan{.model = model_config(options, notes)};
+  Plan plan;  // g++ 12 would destroy its options twice if a designated initializer threw
+  plan.model = model_config(options, notes);
   settle_flags(options, plan.model, ranks, notes);
   settle_output_folder(options);
   plan.options = options;

@@ -1,10 +1,11 @@
 import json
 import os
+import resource
 import shutil
 import signal
 
 import pytest
-from harness import ROOT, eventually
+from harness import ROOT, assert_finding, eventually
 from training import column, command, refusal, train
 
 SAMPLE = ROOT / "tests/checkpoints/format-1"
@@ -42,18 +43,16 @@ def test_a_kill_during_a_save_loses_only_that_checkpoint(doctor):
     out = doctor.folder / "killed"
     doctor.start(command(f"{flags} --output_dir {out} --fault stop --fault_rank 1 --fault_step 3"))
     eventually((out / "checkpoint-2").exists)
-    # Stepping the job forward in short bursts lets us catch it with the next checkpoint half written.
-    ranks = eventually(lambda: [r["pid"] for r in doctor.analyze()["ranks"] if "stopped" in r["state"]])
-    half = out / "checkpoint-4.partial/optimizer.safetensors.partial"
-    while not half.exists():
-        assert not (out / "checkpoint-4").exists()
-        os.kill(ranks[0], signal.SIGCONT)
-        os.sched_yield()
-        os.kill(ranks[0], signal.SIGSTOP)
-    for rank in doctor.analyze()["ranks"]:
-        os.kill(rank["pid"], signal.SIGKILL)
+    eventually(lambda: any("stopped" in rank["state"] for rank in doctor.analyze()["ranks"]))
+    writer, stopped = (rank["pid"] for rank in doctor.analyze()["ranks"])
+    # The kernel kills a process that passes its file size limit, here part way through the optimizer's.
+    limit = (out / "checkpoint-2/optimizer.safetensors").stat().st_size * 2 // 3
+    resource.prlimit(writer, resource.RLIMIT_CORE, (0, 0))
+    resource.prlimit(writer, resource.RLIMIT_FSIZE, (limit, limit))
+    os.kill(stopped, signal.SIGCONT)
     assert doctor.wait() == 1
-    assert half.exists()
+    assert_finding(doctor.report(), kind="rank_died", culprit_ranks=[0])
+    assert (out / "checkpoint-4.partial/optimizer.safetensors.partial").stat().st_size == limit
 
     resumed = train(doctor, "killed", f"{flags} --resume_from_checkpoint true")
     assert "checkpoint-2" in doctor.stderr
