@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
+#include <malloc.h>
 #include <sched.h>
 
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
@@ -16,6 +17,9 @@ namespace doctor::train {
 namespace {
 
 c10::Device take_cpu(const Options& options, const Placement& placement) {
+  // Each step needs the memory that the last one freed, and would otherwise fault it in again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
   cpu_set_t cores;
   sched_getaffinity(0, sizeof cores, &cores);
   if (std::getenv("OMP_NUM_THREADS") == nullptr)
