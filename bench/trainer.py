@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
 
 from turns import ENV, Command, time_in_turns
 
@@ -61,26 +61,31 @@ def compare_state(folder: Path) -> None:
         print(f"  {ranks} ranks  ddp {ddp}  zero3 {zero3}  ratio {zero3 / ddp * ranks:.3f}/N")
 
 
+def with_margin(seconds: list[float]) -> str:
+    """The mean, and twice its standard error."""
+    return f"{mean(seconds) * 1e6:+5.1f} +- {2 * stdev(seconds) / len(seconds) ** 0.5 * 1e6:4.1f} us"
+
+
 def measure_tracing(turns: int, repeats: int) -> None:
-    print("What tracing adds to a step of the default model")
+    print("What tracing adds to a step of the default model; the control is a second untraced process")
     cores = os.sched_getaffinity(0)
     for flags in ("--strategy ddp", "--strategy zero3", "--strategy zero3 --num_experts 8"):
         shared = [*flags.split(), *ENDLESS]
         (steps,) = time_in_turns([[*UNTRACED, *shared, "--nproc=2"]], turns)
+        commands = [[*trainer, *shared, *HOLLOW.split()] for trainer in (TRACED, UNTRACED, UNTRACED)]
         os.sched_setaffinity(0, {max(cores)})
-        added = []
-        for _ in range(repeats):
-            pair = [[*trainer, *shared, *HOLLOW.split()] for trainer in (TRACED, UNTRACED)]
-            added.append(median(map(operator.sub, *time_in_turns(pair, turns))))
+        runs = [time_in_turns(commands, turns, seconds=0.02) for _ in range(repeats)]
         os.sched_setaffinity(0, cores)
-        cost = f"{median(added) * 1e6:+6.1f} us ({min(added) * 1e6:+.1f} to {max(added) * 1e6:+.1f})"
-        print(f"  {flags:33} {cost} of {median(steps) * 1e3:.1f} ms: {median(added) / median(steps):.2%}")
+        added = [median(map(operator.sub, traced, untraced)) for traced, untraced, _ in runs]
+        control = [median(map(operator.sub, again, untraced)) for _, untraced, again in runs]
+        share = f"of {median(steps) * 1e3:.1f} ms: {mean(added) / median(steps):.2%}"
+        print(f"  {flags:33} {with_margin(added)} {share}  (control {with_margin(control)})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=15, help="turns that each job takes")
-    parser.add_argument("--repeats", type=int, default=9, help="pairs of new processes, for tracing")
+    parser.add_argument("--repeats", type=int, default=30, help="sets of new processes, for tracing")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         compare_steps(Path(folder), args.turns)

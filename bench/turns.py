@@ -5,6 +5,7 @@ a drift in the machine's speed reaches each alike.
 import contextlib
 import json
 import os
+import random
 import signal
 import statistics
 import subprocess
@@ -42,13 +43,13 @@ class Job:
         self.read += sum(map(len, whole))
         return [json.loads(row)["seconds"] for row in whole]
 
-    def take_turn(self) -> float:
+    def take_turn(self, seconds: float) -> float:
         """The median step. The first of a turn is left out, as it spans the pause."""
         self.new_steps()
         os.killpg(self.process.pid, signal.SIGCONT)
         steps: list[float] = []
         while len(steps) < 4:
-            time.sleep(0.1)
+            time.sleep(seconds)
             steps += self.new_steps()
         os.killpg(self.process.pid, signal.SIGSTOP)
         return statistics.median(steps[1:])
@@ -60,14 +61,14 @@ class Job:
         self.process.wait()
 
 
-def time_in_turns(commands: Sequence[Command], turns: int) -> list[list[float]]:
+def time_in_turns(commands: Sequence[Command], turns: int, seconds: float = 0.1) -> list[list[float]]:
     """For each command, the seconds that a step took in each turn."""
     with contextlib.ExitStack() as cleanup:
         jobs = []
         for command in commands:
             job = Job(command, Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
             cleanup.callback(job.end)
-            job.take_turn()  # to warm up
+            job.take_turn(0.1)  # to warm up
             jobs.append(job)
-        rounds = [[job.take_turn() for job in jobs] for _ in range(turns)]
-    return [list(times) for times in zip(*rounds, strict=True)]
+        rounds = [{job: job.take_turn(seconds) for job in random.sample(jobs, len(jobs))} for _ in range(turns)]
+    return [[times[job] for times in rounds] for job in jobs]
