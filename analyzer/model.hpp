@@ -154,6 +154,7 @@ struct Rank {
   bool current = true;       // false if its evidence stops early, so that it shows presence but not absence
 
   ProcessState state = ProcessState::unknown;
+  std::optional<Time> last_seen_stopped;
   std::optional<Exception> exception;
   std::optional<Time> exit_called;
   std::optional<Time> ended;

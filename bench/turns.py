@@ -70,5 +70,7 @@ def time_in_turns(commands: Sequence[Command], turns: int, seconds: float = 0.1)
             cleanup.callback(job.end)
             job.take_turn(0.1)  # to warm up
             jobs.append(job)
-        rounds = [{job: job.take_turn(seconds) for job in random.sample(jobs, len(jobs))} for _ in range(turns)]
+        rounds = [
+            {job: job.take_turn(seconds) for job in random.sample(jobs, len(jobs))} for _ in range(turns)
+        ]
     return [[times[job] for times in rounds] for job in jobs]

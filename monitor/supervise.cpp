@@ -21,6 +21,11 @@ constexpr Duration kLeftoversMayFinish = 2s;
 constexpr Duration kLeftoverGrace = 30s;  // time for a checkpoint on SIGTERM, as torchrun allows
 constexpr Duration kAbortGrace = 5s;      // a hung job cannot checkpoint
 constexpr Duration kKillGrace = 30s;      // a process stuck in a driver may never go
+// A stopped rank cannot obey its launcher, so we continue it. If that came before the launcher's signal,
+// the rank would train on for a moment and erase the evidence of the stall.
+constexpr Duration kLauncherPassesSignal = 2s;
+
+using Clock = std::chrono::steady_clock;
 
 constexpr int kTrainerRefused = 2;
 
@@ -132,7 +137,11 @@ class Supervisor {
          signals_.wait(kTick, watch_ && !ending_ ? watch_->death_descriptors() : std::vector<int>{})) {
       if (signal.asks_to_stop()) guarded([&] { watch_->note_interrupt(); });
       if (!signal.reached_job && job_ != 0 && !children_.exit_status(job_)) kill(job_, signal.number);
-      if (signal.asks_to_stop()) signal_descendants(SIGCONT);  // a stopped rank cannot obey its launcher
+      if (signal.asks_to_stop() && !continue_at_) continue_at_ = Clock::now() + kLauncherPassesSignal;
+    }
+    if (continue_at_ && Clock::now() >= *continue_at_) {
+      signal_descendants(SIGCONT);
+      continue_at_.reset();
     }
     guarded([&] { watch_->tick(); });
     children_.reap();
@@ -140,8 +149,8 @@ class Supervisor {
 
   template <typename Condition>
   bool wait_until(Duration limit, Condition done) {
-    const auto deadline = std::chrono::steady_clock::now() + limit;
-    while (!done() && std::chrono::steady_clock::now() < deadline) step();
+    const auto deadline = Clock::now() + limit;
+    while (!done() && Clock::now() < deadline) step();
     return done();
   }
 
@@ -173,6 +182,7 @@ class Supervisor {
   std::optional<RingFolder> rings_;
   std::optional<Watch> watch_;
   std::optional<pid_t> build_;
+  std::optional<Clock::time_point> continue_at_;
   pid_t job_ = 0;
   bool ending_ = false;
 };

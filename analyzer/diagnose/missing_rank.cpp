@@ -11,8 +11,14 @@
 namespace doctor {
 namespace {
 
-bool is_stopped(const Rank* rank) {
-  return rank != nullptr && rank->state == ProcessState::stopped;
+// Now, or when the job came down.
+bool is_stopped(const Situation& situation, const Rank* rank) {
+  constexpr std::chrono::seconds kBetweenSavedLooks{2};
+  if (rank == nullptr || !rank->last_seen_stopped) return false;
+  const std::optional<Time> teardown = situation.fates.teardown;
+  return rank->state == ProcessState::stopped ||
+         (teardown && *rank->last_seen_stopped >= *teardown - kBetweenSavedLooks &&
+          rank->last_progress <= *rank->last_seen_stopped);
 }
 
 // A stopped rank holds up even the operations that it has issued.
@@ -20,7 +26,7 @@ Waits with_stopped_as_absent(const Situation& situation) {
   Waits waits = situation.waits;
   std::vector<int> stopped;
   for (const auto& [number, rank] : situation.job.ranks) {
-    if (is_stopped(rank)) stopped.push_back(number);
+    if (is_stopped(situation, rank)) stopped.push_back(number);
   }
   for (const int rank : stopped) waits.erase(rank);
   for (Wait& wait : waits | std::views::values | std::views::join) {
@@ -46,9 +52,10 @@ bool can_be_named(const Job& job, int rank) {
 
 // We cannot see a device finish. So a root may really be inside an operation of its last step, if one of
 // the other parties is out of sight or none has got further.
-bool may_be_held_on_device(const Job& job, int root, const std::vector<int>& roots) {
+bool may_be_held_on_device(const Situation& situation, int root, const std::vector<int>& roots) {
+  const Job& job = situation.job;
   const Rank* rank = job.rank(root);
-  if (rank == nullptr || is_stopped(rank)) return false;
+  if (rank == nullptr || is_stopped(situation, rank)) return false;
   std::set<Channel> checked;
   for (const Operation& op : rank->history | std::views::reverse) {
     if (op.step != rank->history.back().step) break;
@@ -73,6 +80,7 @@ void add_absent_side(const Situation& situation, int number, Finding& finding) {
   if (rank == nullptr) return add_side(finding.sides, number, "no process was seen", std::nullopt);
   std::string state =
       situation.fates.of(number) == Fate::ended ? "ended with the job" : describe_process(*rank);
+  if (rank->ended && is_stopped(situation, rank)) state = "was stopped by a signal or a debugger";
   if (rank->label) state += fmt::format(" ({})", name_label(*rank->label));
   if (rank->history.empty())
     return add_side(finding.sides, number, state + "; has not called init_process_group", std::nullopt);
@@ -110,8 +118,7 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
   // Any one of several senders would do, so none of them is the culprit.
   const bool any_sender = op.kind == OpKind::recv && awaited.need->absent.size() > 1 && roots.size() > 1;
   std::ranges::copy_if(roots, std::back_inserter(finding.culprit_ranks), [&](int rank) {
-    return !any_sender && can_be_named(situation.job, rank) &&
-           !may_be_held_on_device(situation.job, rank, roots);
+    return !any_sender && can_be_named(situation.job, rank) && !may_be_held_on_device(situation, rank, roots);
   });
   finding.waiting_ranks = ranks_waiting_for(situation.waits, roots);
   if (!grade_stall(situation, finding)) return {};
@@ -133,8 +140,9 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
   if (finding.culprit_ranks.empty())
     finding.summary += " The evidence does not show that the cause lies there.";
   if (op.has(op_flag::kDetached)) finding.summary += " A rank that is waiting for its GPU looks the same.";
-  if (is_stopped(first)) {
-    finding.advice = "Continue the stopped process, or detach the debugger from it.";
+  if (is_stopped(situation, first)) {
+    finding.advice = first->ended ? "Find what stopped that process, such as SIGSTOP or a debugger."
+                                  : "Continue the stopped process, or detach the debugger from it.";
   } else if (first == nullptr) {
     finding.advice =
         "Check that every rank was started, and that all have the same address, port and world size.";

@@ -54,6 +54,7 @@ void apply_probe(const Probe& probe, const ring::Totals& totals, Rank& rank) {
   rank.observed = time_of(probe.observed);
   rank.unchanged_for = time_of(probe.unchanged_for);
   rank.state = probe.state;
+  if (probe.state == ProcessState::stopped) rank.last_seen_stopped = rank.observed;
   if (totals.exit_time != 0) {
     rank.exit_called = time_of(totals.exit_time);
     rank.exit_code = static_cast<int>(totals.exit_code & 0xff);

@@ -115,6 +115,16 @@ def test_a_stall_ends_the_job_at_the_stall_timeout_stopped_rank_and_all(doctor):
     assert_finding(doctor.analyze(), kind="missing_rank", severity="error", culprit_ranks=[2])
 
 
+def test_a_stopped_rank_is_still_named_after_an_interrupt_that_is_slow_to_reach_it(doctor):
+    job = shlex.join(map(str, forked(3, CATALOGUE / "rank_sigstop.py")))
+    doctor.start(["sh", "-c", f"{job} & trap 'sleep 0.3; kill $!; wait' TERM; wait"], "--stall-timeout=3")
+    doctor.live_report(lambda report: any(found["step"] == 4 for found in open_findings(report)))
+    doctor.process.send_signal(signal.SIGTERM)
+    doctor.wait()
+    assert_finding(doctor.analyze(), kind="missing_rank", culprit_ranks=[2], step=4)
+    assert "was stopped by a signal" in doctor.stderr
+
+
 def test_a_rank_that_raised_is_given_time_for_its_exit_handlers(doctor):
     assert doctor.run(torchrun(2, JOBS / "slow_to_exit.py"), "--on-hang=abort") != 0
     assert (doctor.folder / "saved").exists()

@@ -33,6 +33,18 @@ TEST(MissingRank, AStoppedRankIsNamedWithTheCommandThatContinuesIt) {
   EXPECT_EQ(job.finding_after(11s).next_command, "kill -CONT 1001");
 }
 
+TEST(MissingRank, ARankStoppedInsideACollectiveIsStillNamedOnceTheJobIsEnded) {
+  SimulatedJob job({train(2) + all_reduce(), train(2) + spins() + all_reduce()});
+  job.after(0s);
+  job.break_network();
+  job.release(1);
+  job.run();
+  job.process(1).probe.state = ProcessState::stopped;
+  expect(job.finding_after(11s), {missing_rank, suspected, {1}, 2});
+  job.tear_down();
+  expect(job.finding_after(0s), {missing_rank, suspected, {1}, 2});
+}
+
 TEST(MissingRank, BecomesAnErrorWhenTheOthersTimeOut) {
   SimulatedJob job({train(3), train(2) + spins()});
   job.after(5s);
