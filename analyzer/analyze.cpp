@@ -83,6 +83,9 @@ void note_gaps(const Situation& situation, Report& report) {
 void note_outcome(const Evidence& evidence, bool stopped_from_outside, Report& report) {
   const bool explained =
       std::ranges::any_of(report.findings, [](const Finding& finding) { return !finding.resolved; });
+  if (explained && stopped_from_outside && report.findings[0].effect == Effect::stall)
+    report.notes.emplace_back(
+        "The job was stopped from outside during this wait, which might yet have ended.");
   if (explained || evidence.run.exit_status.value_or(stopped_from_outside ? 1 : 0) == 0) return;
   report.gaps.push_back(stopped_from_outside || evidence.run.interrupted
                             ? "The job was stopped from outside. No rank had diverged by then."

@@ -8,6 +8,7 @@
 int main(int argc, char** argv) {
   CLI::App app("Names the rank that hung or broke a distributed PyTorch job.", "nccl-doctor");
   app.set_version_flag("--version", "nccl-doctor " DOCTOR_VERSION);
+  app.footer("For the bundled trainer, see: nccl-doctor run -- train --help");
   app.require_subcommand(0, 1);
   const std::array verbs{doctor::add_run(app), doctor::add_analyze(app)};
   const auto chosen = [&] {

@@ -51,7 +51,10 @@ class Supervisor {
     try {
       job_ = children_.start(command);
     } catch (const CannotExecute& error) {
-      say(error.what());
+      const bool is_here =
+          arguments[0].find('/') == std::string::npos && access(arguments[0].c_str(), F_OK) == 0;
+      say(fmt::format("{}{}", error.what(),
+                      is_here ? ". Write ./ before it, or the program that runs it" : ""));
       folder.discard();
       return error.code() == std::errc::no_such_file_or_directory ? exit_status::kNotFound
                                                                   : exit_status::kCannotExecute;

@@ -151,8 +151,9 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
         "Find what that rank does after its last operation. If it is slow by design, raise the group's "
         "timeout.";
   } else {
-    finding.advice =
-        "Find what that rank is doing. A checkpoint or an evaluation looks the same, and ends by itself.";
+    finding.advice = fmt::format(
+        "Find what that rank {}. A checkpoint or an evaluation looks the same, and ends by itself.",
+        situation.run.over() ? "does after its last operation" : "is doing");
   }
   finding.next_command = stack_command(situation, first);
   finding.key = fmt::format("absent/{}/{}", op.id, waiters.begin()->second[0]);

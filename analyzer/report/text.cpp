@@ -89,9 +89,13 @@ std::string healthy_line(const Report& report) {
 
 std::string next_command(const Finding* first, const std::string& dump_folder) {
   if (first != nullptr && !first->next_command.empty()) return first->next_command;
-  if (first != nullptr && first->location && !first->location->file.starts_with('<')) {
-    return fmt::format("less -N +{} {}", first->location->line, shell_word(first->location->file));
-  }
+  std::optional<Frame> place = first != nullptr ? first->location : std::nullopt;
+  // A missing rank got stuck somewhere after its own last line.
+  if (first != nullptr && first->kind == FindingKind::missing_rank && !first->sides.empty() &&
+      first->sides[0].location)
+    place = first->sides[0].location;
+  if (place && !place->file.starts_with('<'))
+    return fmt::format("less -N +{} {}", place->line, shell_word(place->file));
   return dump_folder.empty() ? "" : "nccl-doctor analyze --json " + shell_word(dump_folder);
 }
 

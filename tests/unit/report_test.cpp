@@ -27,6 +27,16 @@ TEST(TextReport, ShowsBothSidesAndEndsWithTheNextCommand) {
       "Next: less -N +90 /job/train.py\n");
 }
 
+TEST(TextReport, SaysThatAStallWasInterruptedAndLeadsToTheMissingRanksLastLine) {
+  SimulatedJob job({train(2) + barrier(), train(2) + spins()});
+  job.after(3s);
+  job.evidence.run.interrupted = job.now();
+  job.tear_down();
+  const std::string text = report_text(job.after(0s), "");
+  EXPECT_THAT(text, HasSubstr("stopped from outside during this wait"));
+  EXPECT_THAT(text, HasSubstr("Next: less -N +10 /job/train.py\n"));
+}
+
 TEST(TextReport, SaysWhatWasTracedOfAHealthyJob) {
   EXPECT_EQ(report_text(SimulatedJob({train(3) + exits(), train(3) + exits()}).after(0s), ""),
             "nccl-doctor: healthy. Traced 2 ranks, 3 steps and 6 operations (native tracer).\n");
