@@ -26,6 +26,7 @@ Tokens tokens_in(const nlohmann::json& ids, int vocabulary) {
 
 Sample json_sample(std::string_view line, int vocabulary, bool& has_masks) {
   if (line.starts_with('[')) throw Refusal("this is a JSON list. Write one object on each line");
+  if (line == "{") throw Refusal("this object spans lines. Write one object on each line");
   const nlohmann::json row = parse_object(line);
   has_masks = has_masks || row.contains("labels") || row.contains("attention_mask");
   if (row.contains("input_ids")) return {.tokens = tokens_in(row["input_ids"], vocabulary)};

@@ -26,7 +26,7 @@ AtomicFile::AtomicFile(std::filesystem::path path)
 }
 
 void AtomicFile::write(std::string_view bytes) {
-  stream_.write(bytes.data(), std::ssize(bytes));
+  stream_ << bytes;
   check();
 }
 

@@ -34,16 +34,22 @@ void write_model_config(const fs::path& folder, const Plan& plan) {
 
 void write_model_files(const fs::path& folder, const Plan& plan) {
   const Options& options = plan.options;
+  // Given both a model and an adapter, transformers would put an earlier run's on top of this one's.
   if (options.lora_rank > 0) {
     write_adapter_config(folder, options);
+    for (const char* name : {"config.json", "model.safetensors"}) remove(folder / name);
   } else {
     write_model_config(folder, plan);
+    for (const char* name : {"adapter_config.json", "adapter_model.safetensors"}) remove(folder / name);
   }
-  if (options.model_id.empty() || options.tokenizer != "auto") return;
+  const bool own_tokenizer = !options.model_id.empty() && options.tokenizer == "auto";
   for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                            "chat_template.jinja", "generation_config.json"}) {
-    if (exists(options.model_id / name))
+    if (own_tokenizer && exists(options.model_id / name)) {
       write_file(folder / name, MappedFile(options.model_id / name).bytes());
+    } else if (options.overwrite_output_dir) {
+      remove(folder / name);
+    }
   }
 }
 

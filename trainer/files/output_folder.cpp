@@ -9,6 +9,7 @@
 #include <ctime>
 
 #include "trainer/plan/refusal.hpp"
+#include "trainer/say.hpp"
 
 namespace doctor::train {
 namespace {
@@ -33,6 +34,25 @@ void check_writable(const fs::path& folder) {
     throw Refusal("--output_dir {}: {}", folder.string(), std::strerror(errno));
 }
 
+void check_model_is_safe(const fs::path& model, const fs::path& folder) {
+  if (equivalent(folder, model))
+    throw Refusal("--output_dir is the folder of --model_id, whose weights would be overwritten");
+  for (const auto& [step, checkpoint] : checkpoints_in(folder)) {
+    if (equivalent(checkpoint, model))
+      throw Refusal(
+          "--model_id is a checkpoint in --output_dir, and would be overwritten. Give another "
+          "--output_dir, or use --resume_from_checkpoint");
+  }
+}
+
+bool continues_in_place(const Options& options) {
+  const fs::path resume = options.resume_from_checkpoint;
+  if (resume == kLatestCheckpoint)
+    return exists(options.output_dir / kMetricsFile) || !checkpoints_in(options.output_dir).empty();
+  std::error_code missing;
+  return !resume.empty() && equivalent(resume / "..", options.output_dir, missing);
+}
+
 }  // namespace
 
 void settle_output_folder(Options& options) {
@@ -46,13 +66,8 @@ void settle_output_folder(Options& options) {
     folder = "outputs" / fs::path(options.run_name.empty() ? time_stamp() : options.run_name);
   check_writable(folder);
   if (!exists(folder)) return;
-  if (!options.model_id.empty() && equivalent(folder, options.model_id))
-    throw Refusal("--output_dir is the folder of --model_id, whose weights would be overwritten");
-
-  const bool continues = resume == kLatestCheckpoint ? exists(folder / kMetricsFile)
-                                                     : !resume.empty() && fs::exists(resume) &&
-                                                           equivalent(fs::path(resume) / "..", folder);
-  if (continues || options.overwrite_output_dir) return;
+  if (!options.model_id.empty()) check_model_is_safe(options.model_id, folder);
+  if (continues_in_place(options) || options.overwrite_output_dir) return;
   for (const char* name : {kMetricsFile, "config.json", "adapter_config.json", "model.safetensors"}) {
     if (exists(folder / name)) {
       throw Refusal(
@@ -61,6 +76,25 @@ void settle_output_folder(Options& options) {
           folder.string(), name);
     }
   }
+}
+
+void prepare_output_folder(const Options& options, std::int64_t first_step) {
+  const fs::path& folder = options.output_dir;
+  create_directories(folder);
+  const bool continues = continues_in_place(options);
+  const fs::path abandoned = folder / ("abandoned-" + time_stamp());
+  for (const auto& [step, checkpoint] : checkpoints_in(folder)) {
+    if (continues && step <= first_step) continue;
+    if (options.overwrite_output_dir && !continues) {
+      remove_checkpoint(checkpoint);
+    } else {
+      create_directory(abandoned);
+      rename(checkpoint, abandoned / checkpoint.filename());
+    }
+  }
+  if (exists(abandoned))
+    say("note: checkpoints that this run does not follow from are now in " + abandoned.string());
+  if (!continues) remove(folder / kMetricsFile);
 }
 
 std::map<std::int64_t, fs::path> checkpoints_in(const fs::path& folder) {

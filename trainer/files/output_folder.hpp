@@ -13,6 +13,9 @@ constexpr const char* kMetricsFile = "metrics.jsonl";
 // Names the folder, and refuses one that cannot be written or whose contents would be lost.
 void settle_output_folder(Options& options);
 
+// Clears out what an earlier run left, or sets it aside, so that the highest checkpoint is this run's.
+void prepare_output_folder(const Options& options, std::int64_t first_step);
+
 // The whole ones, by step.
 std::map<std::int64_t, std::filesystem::path> checkpoints_in(const std::filesystem::path& folder);
 

@@ -41,10 +41,6 @@ std::string describe(const Plan& plan, bool on_cpu) {
 
 Journal::Journal(const Plan& plan) : plan_(plan) {
   const auto& folder = plan.options.output_dir;
-  create_directories(folder);
-  if (plan.options.overwrite_output_dir && plan.options.resume_from_checkpoint.empty()) {
-    for (const auto& [step, checkpoint] : checkpoints_in(folder)) remove_checkpoint(checkpoint);
-  }
   keep_rows_up_to(folder / kMetricsFile, plan.first_step);
   rows_.open(folder / kMetricsFile, std::ios::app);
 }

@@ -45,12 +45,11 @@ void save_pieces(const Saver& saver, const fs::path& path, const std::vector<Pie
   if (file) file->commit();
 }
 
-void drop_old_checkpoints(const Options& options, std::int64_t newest) {
-  auto older = checkpoints_in(options.output_dir);
-  older.erase(older.lower_bound(newest), older.end());
-  for (; options.save_total_limit > 0 && std::ssize(older) >= options.save_total_limit;
-       older.erase(older.begin()))
-    remove_checkpoint(older.begin()->second);
+void drop_old_checkpoints(const Options& options) {
+  auto saved = checkpoints_in(options.output_dir);
+  for (; options.save_total_limit > 0 && std::ssize(saved) > options.save_total_limit;
+       saved.erase(saved.begin()))
+    remove_checkpoint(saved.begin()->second);
 }
 
 }  // namespace
@@ -81,7 +80,7 @@ void Saver::save_checkpoint(std::int64_t step) const {
   write_trainer_state(partial, plan, step);
   remove_checkpoint(checkpoint);
   publish(checkpoint);
-  drop_old_checkpoints(plan.options, step);
+  drop_old_checkpoints(plan.options);
 }
 
 void Saver::save_frozen_weights() const {

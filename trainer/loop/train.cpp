@@ -8,6 +8,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "tracer/torch/kernel.hpp"
+#include "trainer/files/output_folder.hpp"
 #include "trainer/loop/fault.hpp"
 #include "trainer/loop/journal.hpp"
 #include "trainer/loop/save.hpp"
@@ -73,6 +74,7 @@ class Trainer {
     const auto phase = Scope::phase("setup");
     mesh_.world.barrier();
     if (mesh_.world.rank() != 0) return;
+    prepare_output_folder(options_, plan_.first_step);
     journal_.emplace(plan_);
     journal_->print(describe(plan_, mesh_.device.is_cpu()));
     saver_.save_frozen_weights();

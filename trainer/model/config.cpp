@@ -23,7 +23,7 @@ std::optional<Value> optional_field(const json& config, const char* name) {
 }
 
 template <typename Value>
-Value field(const json& config, const char* name, Value otherwise) {
+Value field(const json& config, const char* name, const Value& otherwise) {
   return optional_field<Value>(config, name).value_or(otherwise);
 }
 
@@ -152,6 +152,10 @@ ModelConfig model_config(const Options& options, Notes& notes) {
         options.model_id.string());
   }
   const auto path = options.model_id / "config.json";
+  if (!exists(path) && exists(options.model_id / "adapter_config.json")) {
+    throw Refusal("--model_id {} is a LoRA adapter. Give its base model, or merge the two with peft first",
+                  options.model_id.string());
+  }
   json config = read_json_file(path);
   try {
     return parse_config(std::move(config), notes);

@@ -119,7 +119,7 @@ at::Tensor Decoder::head(const std::string& name, const at::Tensor& input) {
 }
 
 at::Tensor Decoder::linear(const std::string& name, const at::Tensor& input) {
-  const at::Tensor output = at::linear(input, weight(name));
+  at::Tensor output = at::linear(input, weight(name));
   if (options_.lora_rank == 0 || !options_.lora_target_modules.contains(name.substr(name.rfind('.') + 1)))
     return output;
   return output.add(adapter(name, input), options_.lora_alpha / options_.lora_rank);

@@ -11,6 +11,7 @@ void check_layout(const Options& options, const ModelConfig& model, int ranks) {
     if (size % options.tp != 0)
       throw Refusal("--tp {} does not divide the model's {}, which is {}", options.tp, name, size);
   }
+  if (options.fp16) throw Refusal("--fp16 is not supported. Use --bf16");
   if (options.offload && options.strategy != StrategyName::zero3)
     throw Refusal("--offload needs --strategy zero3");
   if (options.fault != Fault::none && options.fault_rank >= ranks)
@@ -93,6 +94,7 @@ void note_idle_flags(const Options& options, Notes& notes) {
        "without --evaluation_strategy");
   idle(options.fault == Fault::none, {"fault_rank", "fault_step", "fault_seconds"}, "without --fault");
   idle(options.report_to != "none", {"report_to"}, "here: the metrics go to metrics.jsonl");
+  for (const char* name : kIdleFlags) idle(true, {name}, "here");
 }
 
 }  // namespace
@@ -112,8 +114,8 @@ void settle_flags(Options& options, const ModelConfig& model, int ranks, Notes& 
   }
   if (options.attn_implementation != "sdpa")
     notes.push_back("--attn_implementation " + options.attn_implementation + " runs as PyTorch's SDPA");
-  if (options.optim == "adamw_torch")
-    notes.emplace_back("--optim adamw_torch runs as adamw_torch_fused, which makes the same update");
+  if (options.optim != "adamw_torch_fused")
+    notes.push_back("--optim " + options.optim + " runs as adamw_torch_fused, which makes the same update");
   if (!options.model_id.empty() && !options.given.contains("learning_rate")) options.learning_rate = 5e-5;
   if (options.eval_steps == 0) options.eval_steps = options.logging_steps;
 }

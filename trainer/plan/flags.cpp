@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <boost/algorithm/string/trim.hpp>
 #include <iostream>
 
 #include "trainer/plan/refusal.hpp"
@@ -38,6 +39,8 @@ class Flags {
   void boolean(const std::string& name, bool& value, const std::string& help) {
     app_.add_flag(name, value, help)->expected(0, 1)->type_name("[BOOL]");
   }
+
+  void ignored(const std::string& name) { app_.add_option(name)->expected(0, 1); }
 
   // For an enum, the names are in the order of its values.
   template <typename Value>
@@ -84,6 +87,7 @@ void add_model_flags(Flags& flags, Options& to) {
   flags.text("--lora_target_modules", to.lora_target_modules, "Default: q_proj,v_proj")
       ->delimiter(',')
       ->take_all()
+      ->transform([](const std::string& name) { return boost::trim_copy(name); })
       ->check(CLI::IsMember(
           {"all-linear", "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}));
   flags.choice("--task_type", to.task_type, {"CAUSAL_LM"});
@@ -92,10 +96,12 @@ void add_model_flags(Flags& flags, Options& to) {
 
 void add_data_flags(Flags& flags, Options& to) {
   flags.section("Data");
-  flags.text("--dataset_path", to.dataset_path, "A .jsonl or .txt file; else a generated corpus");
-  flags.text("--eval_dataset_path", to.eval_dataset_path, "Default: the last twentieth of the data");
+  flags.text("--dataset_path,--train_file", to.dataset_path,
+             "A .jsonl or .txt file; else a generated corpus");
+  flags.text("--eval_dataset_path,--validation_file", to.eval_dataset_path,
+             "Default: the last twentieth of the data");
   flags.choice("--tokenizer", to.tokenizer, {"auto", "bytes"}, "auto takes the model's own, if it has one");
-  flags.number("--max_seq_length", to.max_seq_length, 2, 1048576);
+  flags.number("--max_seq_length,--max_length,--model_max_length", to.max_seq_length, 2, 1048576);
   flags.boolean("--packing", to.packing, "Join samples into full rows (default: true)");
   flags.boolean("--shuffle", to.shuffle, "Shuffle the rows in each epoch (default: true)");
 }
@@ -112,6 +118,7 @@ void add_parallel_flags(Flags& flags, Options& to) {
   flags.number("--ddp_timeout", to.ddp_timeout, 1, 1e6, "Seconds that a collective may take");
   flags.boolean("--use_cpu", to.use_cpu, "Leave the GPUs alone");
   flags.boolean("--bf16", to.bf16, "Compute in bfloat16, with float32 weights in the optimizer");
+  flags.boolean("--fp16", to.fp16, "Only false: use --bf16");
   flags.boolean("--tf32", to.tf32, "Allow TF32 on the GPU");
   flags.boolean("--gradient_checkpointing", to.gradient_checkpointing, "Recompute each layer in backward");
 }
@@ -123,7 +130,7 @@ void add_training_flags(Flags& flags, Options& to) {
   flags.number("--per_device_train_batch_size", to.per_device_train_batch_size, 1, 65536);
   flags.number("--per_device_eval_batch_size", to.per_device_eval_batch_size, 1, 65536);
   flags.number("--gradient_accumulation_steps", to.gradient_accumulation_steps, 1, 65536);
-  flags.choice("--optim", to.optim, {"adamw_torch_fused", "adamw_torch"});
+  flags.choice("--optim", to.optim, {"adamw_torch_fused", "adamw_torch", "paged_adamw_32bit"});
   flags.number("--learning_rate", to.learning_rate, 0, kMany, "5e-5 with --model_id");
   flags.number("--adam_beta1", to.adam_beta1, 0, 0.999999);
   flags.number("--adam_beta2", to.adam_beta2, 0, 0.999999);
@@ -145,7 +152,9 @@ void add_output_flags(Flags& flags, Options& to) {
                 "Replace an earlier run and its checkpoints");
   flags.text("--resume_from_checkpoint", to.resume_from_checkpoint, "A checkpoint, or true for the latest");
   flags.number("--logging_steps", to.logging_steps, 1, kMany, "Steps between printed lines");
-  flags.text("--report_to", to.report_to, "Only none: the metrics go to OUTPUT_DIR/metrics.jsonl");
+  flags.text("--report_to", to.report_to, "Only none: the metrics go to OUTPUT_DIR/metrics.jsonl")
+      ->expected(1, 16)
+      ->join(',');
   flags.choice("--save_strategy", to.save_strategy, {"no", "steps", "epoch"});
   flags.number("--save_steps", to.save_steps, 1, kMany);
   flags.number("--save_total_limit", to.save_total_limit, 0, kMany, "Above 0, older checkpoints are deleted");
@@ -165,6 +174,11 @@ void add_output_flags(Flags& flags, Options& to) {
                "Added to each slow step. A stall without it never ends");
 }
 
+void add_idle_flags(Flags& flags, Options& /*to*/) {
+  flags.section("Accepted from Hugging Face's scripts, with no effect");
+  for (const char* name : kIdleFlags) flags.ignored(fmt::format("--{}", name));
+}
+
 // In reverse, as CLI11 takes them, and with `--max-steps` spelt as `--max_steps`.
 std::vector<std::string> words_of(int count, char** arguments) {
   std::vector<std::string> words(std::reverse_iterator(arguments + count),
@@ -181,10 +195,11 @@ std::optional<Options> parse_flags(int count, char** arguments) {
   Options options;
   CLI::App app("Trains a Llama or a Mixtral with DDP or ZeRO-3.", "train");
   app.option_defaults()->take_last();
+  app.allow_extras();  // CLI11's own message lists them backwards
   app.footer("Example:\n  nccl-doctor run -- train --nproc 4 --strategy zero3 --num_experts 8 --seed 42");
   Flags flags(app);
-  for (const auto add :
-       {add_model_flags, add_data_flags, add_parallel_flags, add_training_flags, add_output_flags})
+  for (const auto add : {add_model_flags, add_data_flags, add_parallel_flags, add_training_flags,
+                         add_output_flags, add_idle_flags})
     add(flags, options);
   try {
     std::vector<std::string> words = words_of(count, arguments);
@@ -195,6 +210,8 @@ std::optional<Options> parse_flags(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     throw Refusal("{}. See --help", error.what());
   }
+  if (const auto extras = app.remaining(); !extras.empty())
+    throw Refusal("this trainer does not take {}. See --help", fmt::join(extras, " "));
   for (const CLI::Option* option : app.parse_order()) options.given.insert(option->get_lnames().at(0));
   return options;
 }

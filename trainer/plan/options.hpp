@@ -1,6 +1,7 @@
 // The trainer's flags, under their own names. docs/trainer.md describes them.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -22,6 +23,22 @@ enum class Bug : std::uint8_t {
   checkpoint_find_unused,
   stale_optimizer,
 };
+
+// Launch scripts often have these, and they change nothing that is learnt.
+inline constexpr std::array kIdleFlags{"dataloader_num_workers",
+                                       "dataloader_pin_memory",
+                                       "dataset_num_proc",
+                                       "ddp_backend",
+                                       "disable_tqdm",
+                                       "do_train",
+                                       "local_rank",
+                                       "log_level",
+                                       "logging_dir",
+                                       "logging_first_step",
+                                       "logging_strategy",
+                                       "remove_unused_columns",
+                                       "save_safetensors",
+                                       "trust_remote_code"};
 
 struct Options {
   std::filesystem::path model_id;
@@ -58,6 +75,7 @@ struct Options {
   int ddp_timeout = 1800;
   bool use_cpu = false;
   bool bf16 = false;
+  bool fp16 = false;
   bool tf32 = false;
   bool gradient_checkpointing = false;
 

@@ -63,6 +63,9 @@ Plan make_plan(Options options, int ranks, Notes& notes) {
   plan.steps = options.max_steps > 0 ? options.max_steps
                                      : std::llround(std::ceil(options.num_train_epochs * per_epoch));
   resume_if_asked(plan, notes);
+  if (options.fault != Fault::none && options.fault_step >= plan.steps)
+    notes.push_back(
+        fmt::format("--fault has no effect: the run ends before --fault_step {}", options.fault_step));
   return plan;
 }
 

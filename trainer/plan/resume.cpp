@@ -51,6 +51,11 @@ void read_state(const fs::path& checkpoint, Plan& plan, Notes& notes) {
 
 void read_tensors(const fs::path& checkpoint, Plan& plan) {
   const fs::path weights_path = checkpoint / weights_file(plan.options);
+  const bool is_adapter = exists(checkpoint / "adapter_config.json");
+  if (is_adapter != (plan.options.lora_rank > 0)) {
+    throw Refusal("{} was trained {} LoRA. Resume it with the flags that began the run", checkpoint.string(),
+                  is_adapter ? "with" : "without");
+  }
   StoredTensors weights = read_safetensors(weights_path);
   StoredTensors moments = read_safetensors(checkpoint / kOptimizerFile);
   const bool has_moments = !moments.empty();

@@ -86,6 +86,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(doctor):
     assert "has the shape [257, 4], and the model needs [257, 8]" in refusal(
         doctor, f"{resume} --hidden_size 8"
     )
+    assert "was trained without LoRA" in refusal(doctor, f"{resume} --lora_rank 2")
     assert "past this run's last step" in refusal(doctor, f"{resume} --max_steps 1")
     os.truncate(copy / "optimizer.safetensors", 9000)
     assert "optimizer.safetensors: it is cut off" in refusal(doctor, resume)
@@ -105,6 +106,33 @@ def test_an_earlier_run_is_replaced_only_on_request(doctor):
     shutil.rmtree(doctor.out)
     assert "--overwrite_output_dir" in refusal(doctor, "--output_dir run")
     assert "would be overwritten" in refusal(doctor, "--model_id run --output_dir run --overwrite_output_dir")
+    assert "is a checkpoint in --output_dir" in refusal(
+        doctor, "--model_id run/checkpoint-4 --output_dir run --overwrite_output_dir"
+    )
     assert len(column(out)) == 4
     assert len(column(train(doctor, "run", "--max_steps 1 --overwrite_output_dir"))) == 1
     assert list(out.glob("checkpoint*")) == []
+
+
+def test_a_replaced_run_leaves_no_adapter_for_a_model_nor_a_model_for_an_adapter(doctor):
+    model, adapter = (
+        {"config.json", "model.safetensors"},
+        {"adapter_config.json", "adapter_model.safetensors"},
+    )
+    for rank, expected in ((0, model), (2, adapter), (0, model)):
+        out = train(doctor, "run", f"--max_steps 1 --overwrite_output_dir --lora_rank {rank}")
+        assert {path.name for path in out.iterdir()} & (model | adapter) == expected
+        if rank:
+            shutil.rmtree(doctor.out)
+            assert "run is a LoRA adapter" in refusal(doctor, "--model_id run")
+
+
+def test_a_rewind_sets_the_later_checkpoints_aside(doctor):
+    flags = "--max_steps 6 --save_steps 2 --output_dir run"
+    out = train(doctor, "run", flags)
+    rewind = "--resume_from_checkpoint run/checkpoint-2 --fault kill --fault_step 3"
+    assert doctor.run(command(f"{flags} {rewind}")) != 0
+    assert sorted(path.name for path in out.glob("abandoned-*/*")) == ["checkpoint-4", "checkpoint-6"]
+    train(doctor, "run", f"{flags} --resume_from_checkpoint true")
+    assert "resuming from run/checkpoint-2" in doctor.stderr
+    assert column(out, "step") == [1, 2, 3, 4, 5, 6]

@@ -31,6 +31,7 @@ BAD_DATA = {
     "large.jsonl": (b'{"input_ids": [1, 257]}', "large.jsonl:1: token 257 is outside"),
     "negative.jsonl": (b'{"input_ids": [-100]}', "negative.jsonl:1: token -100 is outside"),
     "list.json": (b'[\n{"text": "a"}]', "list.json:1: this is a JSON list"),
+    "pretty.json": (b'{\n  "text": "a"\n}', "pretty.json:1: this object spans lines"),
     "deep.jsonl": (b'{"text": ' + b"[" * 10**6, "deep.jsonl:1: the JSON is nested more than 32"),
     "long.txt": (b"a" * (2**24 + 1), "long.txt:1: the line is over 16 MiB"),
     "latin.txt": ("a\ncrème".encode("latin-1"), "latin.txt:2: the text is not UTF-8"),
@@ -59,7 +60,8 @@ def test_bad_data_is_refused_by_file_and_line(doctor, name):
         ("--learning_rate nan", "--learning_rate: 'nan' is not a number from 0"),
         ("--packing maybe", "--packing"),
         ("--optim adafactor", "adafactor not in"),
-        ("--no_such_flag", "--no_such_flag"),
+        ("--no_such 1 --nor_this 2", "does not take --no_such 1 --nor_this 2"),
+        ("--fp16", "Use --bf16"),
         ("--model_id some/name", "hf download"),
         ("--dataset_path gone.jsonl", "cannot read gone.jsonl: No such file"),
         ("--output_dir stdout/run", "is not a folder"),
@@ -94,15 +96,17 @@ def test_a_hugging_face_launch_script_carries_over_and_hears_what_was_mapped(doc
         --evaluation_strategy epoch --optim adamw_torch --learning_rate 2e-4 --max_grad_norm 0.3
         --warmup_ratio 0.03 --lr_scheduler_type constant --lora_alpha 16 --lora_dropout 0.1 --lora_rank 8
         --task_type CAUSAL_LM --bias all --seed 1 --attn_implementation flash_attention_2 --bf16 True --tf32
-        --gradient_checkpointing=true --packing=False --report_to wandb"""
-    assert doctor.run(command(flags)) == 0
+        --gradient_checkpointing=true --packing=False --report_to wandb tensorboard
+        --fp16 False --do_train --dataloader_num_workers 2"""
+    assert doctor.run(command(flags, "--lora_target_modules", "q_proj, k_proj")) == 0
     notes = [line for line in doctor.stderr.splitlines() if line.startswith("train: note: ")]
-    for name in ("optim", "warmup_ratio", "bias", "attn_implementation", "tf32", "report_to"):
+    for name in ("optim", "warmup_ratio", "bias", "attn_implementation", "tf32", "report_to", "do_train"):
         assert sum(f"--{name} " in note for note in notes) == 1, notes
     out = doctor.folder / "outputs/trial"
     assert column(out, "step") == [1, 2, 3]
     assert column(out, "eval_loss")[-1] > 0
-    assert (out / "checkpoint-3/adapter_model.safetensors").exists()
+    adapter = json.loads((out / "checkpoint-3/adapter_config.json").read_text())
+    assert adapter["target_modules"] == ["k_proj", "q_proj"]
 
 
 def test_help_is_all_that_is_printed(doctor):
