@@ -177,6 +177,10 @@ void nccl_doctor_set_label(std::uint32_t label) {
   if (Tracer* active = tracer()) active->writer.set_label(label, moment());
 }
 
+void nccl_doctor_label_operations(std::uint32_t label) {
+  if (Tracer* active = tracer()) active->writer.label_operations(label);
+}
+
 void nccl_doctor_set_flags(std::uint64_t flags) {
   if (Tracer* active = tracer()) active->writer.set_flags(flags);
 }

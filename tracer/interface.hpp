@@ -36,6 +36,7 @@ void nccl_doctor_withdraw(doctor::Ticket ticket, const doctor::Call* call);
 void nccl_doctor_close(doctor::Ticket ticket);
 void nccl_doctor_count_received(std::uint32_t group, std::int32_t source, std::int32_t tag);
 void nccl_doctor_set_label(std::uint32_t label);
+void nccl_doctor_label_operations(std::uint32_t label);
 void nccl_doctor_set_flags(std::uint64_t flags);
 void nccl_doctor_record_exit(int code);
 void nccl_doctor_count_step();

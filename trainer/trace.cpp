@@ -22,16 +22,13 @@ std::uint32_t add_entry(EntryKind kind, const Fields& fields, std::uint64_t key 
   return nccl_doctor_add_entry(kind, text.data(), text.size(), key != 0, key);
 }
 
-void move_to(const Scope::Place& place) {
-  current = place;
-  if (!nccl_doctor_is_open()) return;
+std::uint32_t label_of(const Scope::Place& place) {
+  if (!nccl_doctor_is_open()) return 0;
   const std::hash<std::string_view> hash;
   const std::uint64_t key = ring::mix(hash(place.phase), hash(place.module));
-  std::uint32_t label = nccl_doctor_lookup(key);
-  if (label == 0)
-    label = add_entry(EntryKind::label,
-                      {{"phase", std::string(place.phase)}, {"module", std::string(place.module)}}, key);
-  nccl_doctor_set_label(label);
+  if (const std::uint32_t known = nccl_doctor_lookup(key); known != 0) return known;
+  return add_entry(EntryKind::label,
+                   {{"phase", std::string(place.phase)}, {"module", std::string(place.module)}}, key);
 }
 
 }  // namespace
@@ -62,18 +59,29 @@ std::uint32_t call_site() {
   return add_entry(EntryKind::stack, {{"frames", std::to_string(frame)}}, key);
 }
 
-Scope Scope::module(std::string_view name, Site site) {
-  return Scope({current.phase, name, site});
+Scope Scope::phase(std::string_view name, Site site) {
+  return Scope({name, "", site}, nccl_doctor_set_label);
 }
 
-Scope::Scope(const Place& place) : outer_(current) {
-  move_to(place);
+Scope Scope::module(std::string_view name, Site site) {
+  return Scope({current.phase, name, site}, nccl_doctor_set_label);
+}
+
+Scope Scope::collective(std::string_view subject, Site site) {
+  return Scope({current.phase, subject, site}, nccl_doctor_label_operations);
+}
+
+Scope::Scope(const Place& place, SetLabel set_label) : outer_(current), set_label_(set_label) {
+  current = place;
+  current.label = label_of(place);
+  set_label_(current.label);
 }
 
 // An exception leaves the line as it was, for die().
 Scope::~Scope() {
   if (std::uncaught_exceptions() > 0) outer_.site = current.site;
-  move_to(outer_);
+  current = outer_;
+  set_label_(current.label);
 }
 
 std::uint32_t note_group(const std::string& name, Members members) {

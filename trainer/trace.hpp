@@ -37,19 +37,25 @@ class Scope {
     std::string_view phase;
     std::string_view module;
     Site site;
+    std::uint32_t label = 0;
   };
 
-  static Scope phase(std::string_view name, Site site = Site::here()) { return Scope({name, "", site}); }
+  static Scope phase(std::string_view name, Site site = Site::here());
   static Scope module(std::string_view name, Site site = Site::here());
+  // Around the issue of one collective. It labels that, and leaves the rank where it is.
+  static Scope collective(std::string_view subject, Site site);
 
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope();
 
  private:
-  explicit Scope(const Place& place);
+  using SetLabel = void (*)(std::uint32_t);
+
+  Scope(const Place& place, SetLabel set_label);
 
   Place outer_;
+  SetLabel set_label_;
 };
 
 // Members are `first`, `first + stride` and so on.

@@ -43,6 +43,8 @@ class Writer {
   void step(Moment at);
   // The phase and module that the process is in from now on. Each operation that it issues carries them.
   void set_label(std::uint32_t label, Moment at);
+  // For the next operations only, which spares a record: set the process's own label back after them.
+  void label_operations(std::uint32_t label) { label_.store(label, std::memory_order_relaxed); }
   void set_flags(std::uint64_t flags);
   void exit(int code, Moment at);
 

@@ -6,18 +6,18 @@
 namespace doctor::train {
 
 Work Group::all_reduce(const at::Tensor& tensor, std::string_view subject, Site site) const {
-  const auto scope = trace::Scope::module(subject, site);
+  const auto scope = trace::Scope::collective(subject, site);
   std::vector tensors{tensor};
   return group_->allreduce(tensors);
 }
 
 Work Group::reduce_scatter(at::Tensor part, at::Tensor whole, std::string_view subject, Site site) const {
-  const auto scope = trace::Scope::module(subject, site);
+  const auto scope = trace::Scope::collective(subject, site);
   return group_->_reduce_scatter_base(part, whole);
 }
 
 Work Group::all_gather(at::Tensor whole, at::Tensor part, std::string_view subject, Site site) const {
-  const auto scope = trace::Scope::module(subject, site);
+  const auto scope = trace::Scope::collective(subject, site);
   return group_->_allgather_base(whole, part);
 }
 
@@ -30,7 +30,7 @@ at::Tensor Group::gathered(const at::Tensor& part, std::string_view subject, Sit
 }
 
 void Group::barrier(Site site) const {
-  const auto scope = trace::Scope::module("", site);
+  const auto scope = trace::Scope::collective("", site);
   c10d::BarrierOptions options;
   options.device = device_;
   if (device_.has_index()) options.device_ids = {device_.index()};
