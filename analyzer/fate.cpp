@@ -112,15 +112,23 @@ std::optional<Time> stop_from_outside(const Job& job, const Fates& fates, const 
   return crashed_at(*first, run).value_or(*first->ended) - kInterruptLead;
 }
 
+std::optional<Time> world_destroyed_at(const Rank& rank) {
+  const auto world = std::find_if(rank.groups.rbegin(), rank.groups.rend(), std::mem_fn(&Group::is_world));
+  return world == rank.groups.rend() ? std::nullopt : world->destroyed;
+}
+
 }  // namespace
 
 std::optional<Time> left_at(const Rank& rank) {
   std::optional<Time> left = rank.ended;
   keep_earliest(left, rank.exit_called);
   if (rank.exception) keep_earliest(left, rank.exception->time);
-  const auto world = std::find_if(rank.groups.rbegin(), rank.groups.rend(), std::mem_fn(&Group::is_world));
-  if (left && world != rank.groups.rend()) keep_earliest(left, world->destroyed);
+  if (left) keep_earliest(left, world_destroyed_at(rank));
   return left;
+}
+
+bool is_exiting(const Rank& rank) {
+  return !rank.ended && (rank.exception || rank.exit_called || world_destroyed_at(rank));
 }
 
 Fates find_fates(const Job& job, const RunFacts& run) {

@@ -34,6 +34,9 @@ Fates find_fates(const Job& job, const RunFacts& run);
 // When a rank that has gone first showed it.
 std::optional<Time> left_at(const Rank& rank);
 
+// Whether the process is still there, but has raised, called exit or destroyed its default group.
+bool is_exiting(const Rank& rank);
+
 // How long the rank had gone without progress when it was last seen, or when the job came down.
 Duration quiet_for(const Rank& rank, const Fates& fates);
 

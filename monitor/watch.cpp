@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "analyzer/analyze.hpp"
+#include "analyzer/fate.hpp"
 #include "analyzer/report/json.hpp"
 #include "analyzer/report/text.hpp"
 
@@ -19,7 +20,7 @@ constexpr Duration kBusyInterval = 1s;
 constexpr Duration kQuietInterval = 100ms;
 constexpr int kAnalysisShare = 100;  // analysis takes at most about one part in this many of a core
 constexpr Duration kAbortProvenAfter = 3s;
-// A rank that has raised is usually running its exit handlers, and its launcher will then end the job.
+// A rank on its way out may be saving its state, and the job will end by itself once it has gone.
 constexpr Duration kAbortDyingAfter = 15s;
 // A gap this long between ticks means that we were suspended, perhaps with the job, which now looks stalled.
 constexpr Duration kSuspended = 5s;
@@ -99,8 +100,7 @@ void Watch::note_interrupt() {
 }
 
 bool Watch::hopeless() const {
-  const bool dying = std::ranges::any_of(
-      evidence_.ranks, [](const Rank& rank) { return !rank.ended && (rank.exception || rank.exit_called); });
+  const bool dying = std::ranges::any_of(evidence_.ranks, is_exiting);
   return std::ranges::any_of(report_.findings, [&](const Finding& finding) {
     if (finding.resolved) return false;
     if (finding.effect == Effect::hang)

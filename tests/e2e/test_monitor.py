@@ -132,6 +132,12 @@ def test_a_rank_that_raised_is_given_time_for_its_exit_handlers(doctor):
     assert_finding(doctor.report(), kind="rank_died", culprit_ranks=[1])
 
 
+def test_a_rank_that_destroyed_its_group_is_given_time_to_exit(doctor):
+    assert doctor.run(forked(2, JOBS / "saves_after_leaving.py"), "--on-hang=abort") != 0
+    assert (doctor.folder / "saved").exists()
+    assert_finding(doctor.report(), kind="rank_died", culprit_ranks=[1])
+
+
 def test_interrupting_a_healthy_job_blames_nobody(doctor):
     start_until_told(doctor)
     doctor.process.send_signal(signal.SIGTERM)
