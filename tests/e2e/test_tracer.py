@@ -128,3 +128,8 @@ def test_the_c_header_marks_steps_and_does_nothing_without_a_doctor(doctor, lang
 def test_a_signal_during_a_wait_still_raises_in_the_job(either):
     assert either.run(forked(2, JOBS / "interrupted_backward.py")) == 0
     assert either.stdout == "interrupted\n"
+
+
+def test_a_group_can_be_freed_right_after_its_last_operation(either):
+    assert either.run(forked(4, JOBS / "drops_groups.py")) == 0
+    either.assert_healthy()

@@ -166,6 +166,9 @@ class Groups:
         return group
 
     def destroy_process_group(self, call: Callable[[], Any], arguments: Arguments) -> Any:
+        from .waits import let_callbacks_run
+
+        let_callbacks_run()
         for address in self.leave(arguments) or ():
             for device in (False, True):
                 ring.bind_group(address, device, 0, Backend.OTHER)

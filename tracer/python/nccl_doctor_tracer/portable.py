@@ -70,7 +70,8 @@ class Kernel:
         backend, entry = divmod(ring.find_group(group._id(), on_device), 1 << 32)
         call = ring.Call(kind=self._kind, group=entry, stack=intern_stack(caller))
         call.flags = (OpFlag.GLOO if backend == Backend.GLOO else 0) | (OpFlag.DETACHED if on_device else 0)
-        if self._reduction:
+        # PyTorch 2.9 gives Python no way to read the operator.
+        if self._reduction and arguments[self._reduction]._has_method("op"):
             call.reduction = arguments[self._reduction].op() + 1
         if self._peer or self._kind == Kind.RECV:
             call.peer = arguments[self._peer] if self._peer else ANY_PEER

@@ -89,10 +89,12 @@ def _mark_unwatched(watch: Watch, through_future: bool) -> None:
 
 _get_future = dist.Work.get_future
 _lacks_future: set[int] = set()
+_any_tracked = False
 
 
 def _track(work: Any, watch: Watch, operator: int) -> None:
     """Only Gloo's futures on the CPU mean "finished", and its sends and receives have none."""
+    global _any_tracked
     if (
         watch.call.flags != OpFlag.GLOO
         or watch.call.kind in (Kind.SEND, Kind.RECV)
@@ -104,7 +106,7 @@ def _track(work: Any, watch: Watch, operator: int) -> None:
     except RuntimeError:
         _lacks_future.add(operator)
         return
-    watch.tracked = True
+    watch.tracked = _any_tracked = True
     _unreported[watch.ticket] = future
     future.add_done_callback(watch.report)
 
@@ -159,12 +161,15 @@ def wait_for_result(result: torch.Tensor, blocking_call: Callable[[], Any]) -> A
     return blocking_call() if watch is None else watch.wait(blocking_call, False)
 
 
-def _let_callbacks_run() -> None:
-    """A Gloo thread that asks for the GIL while the interpreter is finalizing aborts the process."""
+def let_callbacks_run() -> None:
+    """Gloo's threads need the GIL for our callbacks. Asking for it aborts the process if the interpreter
+    is finalizing, and deadlocks if its holder is freeing the group, which joins those threads."""
     _newest.work = None
     deadline = time.monotonic() + 1
     while any(future.done() for future in list(_unreported.values())) and time.monotonic() < deadline:
         time.sleep(0.001)
+    if _any_tracked:
+        time.sleep(0.01)  # a thread takes the GIL once more, to free the callback
 
 
 def patch_work() -> None:
@@ -172,4 +177,4 @@ def patch_work() -> None:
     work.wait = _patched_wait(work.wait)
     work.get_future = _patched_poll(work.get_future, through_future=True)
     work.is_completed = _patched_poll(work.is_completed, through_future=False)
-    atexit.register(_let_callbacks_run)
+    atexit.register(let_callbacks_run)
