@@ -15,6 +15,9 @@ enum class FindingKind : std::uint8_t {
   rank_died,
   startup,
   transport_stall,
+  replica_drift,
+  no_learning,
+  straggler,
 };
 enum class Severity : std::uint8_t { error, warning };
 enum class Certainty : std::uint8_t { proven, suspected };
@@ -26,13 +29,35 @@ enum class Effect : std::uint8_t {
   stall,       // it is blocked, and may yet go on
   crash,       // it has ended, or is ending
   wrong_data,  // it went on
+  slowdown,    // it went on, and its results are right
 };
+
+constexpr bool halts_job(Effect effect) {
+  return effect != Effect::wrong_data && effect != Effect::slowdown;
+}
 
 // Ranks that are doing the same thing, as one line of the report.
 struct Side {
   std::vector<int> ranks;
   std::string doing;
   std::optional<Frame> location;
+  std::optional<Frame> caller;  // the library code between that line and the operation
+};
+
+// One line of the comparison of a culprit with its peers.
+struct DiffRow {
+  std::string at;
+  std::string culprit;
+  std::string peers;
+};
+
+// A thread that is in the same place, and in the same state, on each of these ranks.
+struct SharedStack {
+  std::vector<int> ranks;
+  std::string thread;  // "main thread", "DataLoader worker" and so on
+  std::string state;
+  std::vector<Frame> python;  // innermost first
+  std::vector<Frame> native;  // the file is a library's, and the line 0, where there is no debug information
 };
 
 struct Finding {
@@ -47,10 +72,15 @@ struct Finding {
   std::optional<std::uint64_t> blocked_step;
   std::optional<Frame> location;
   std::optional<Label> label;
+  std::string parameter;  // the first that is affected, if the finding is about parameters
+  std::string pattern;    // the known mistake that the evidence fits, if there is one
   std::string headline;
   std::string summary;
   std::string advice;
   std::vector<Side> sides;
+  std::vector<DiffRow> diff;
+  std::vector<SharedStack> stacks;
+  std::vector<Frame> lines;  // of the user's source, which the finding shows or would like to judge by
   std::string next_command;  // empty if there is nothing better than a closer look at the evidence
   Duration blocked_for{};
   int job = 0;      // which of the run's jobs and attempts, from 0
@@ -74,6 +104,7 @@ struct Report {
   std::vector<RankSummary> ranks;
   std::vector<std::string> gaps;  // why the job cannot be called healthy
   std::vector<std::string> notes;
+  Sources sources;
 };
 
 }  // namespace doctor

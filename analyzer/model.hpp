@@ -1,6 +1,7 @@
 // The evidence, whatever it was read from. Plain values: readers fill them in, and analyze() reads them.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <compare>
 #include <cstdint>
@@ -22,13 +23,42 @@ struct Frame {
   std::string file;
   int line = 0;
   std::string function;
-  bool operator==(const Frame&) const = default;
+  auto operator<=>(const Frame&) const = default;
 };
 
+// What a stack passes through. frames.cpp says how each is recognised.
+using Traits = std::uint16_t;
+namespace trait {
+constexpr Traits kAccelerate = 1;
+constexpr Traits kTransformers = 2;
+constexpr Traits kLightning = 4;
+constexpr Traits kDeepSpeed = 8;
+constexpr Traits kFsdp = 16;
+constexpr Traits kBundledTrainer = 32;
+constexpr Traits kJoin = 64;
+constexpr Traits kGenerating = 128;
+constexpr Traits kSaving = 256;
+constexpr Traits kRankZeroOnly = 512;
+}  // namespace trait
+
 struct Stack {
-  std::uint64_t hash = 0;     // of every frame; the same on each rank that runs the same line the same way
-  std::optional<Frame> user;  // the innermost frame that is not a library's
+  std::uint64_t hash = 0;       // of every frame; the same on each rank that runs the same line the same way
+  std::vector<Frame> users;     // the frames that are not a library's, innermost first
+  std::optional<Frame> caller;  // the library code that made the call, if that is more than plumbing
+  Traits traits = 0;
 };
+
+// A line of the user's source, and the statements that it is nested in, innermost first.
+struct SourceLine {
+  struct Block {
+    int line = 0;
+    std::string text;
+    bool operator==(const Block&) const = default;
+  };
+  std::string text;  // empty if the file could not be read
+  std::vector<Block> blocks;
+};
+using Sources = std::map<std::pair<std::string, int>, SourceLine>;  // by file and line
 
 // Where in a training step a rank is, if the job says.
 struct Label {
@@ -109,6 +139,57 @@ inline Channel channel_of(const Operation& op) {
   return {op.group, op.kind == OpKind::send ? Lane::send : Lane::recv, op.peer, op.tag};
 }
 
+enum class Phase : std::uint8_t { other, data, forward, inference, backward, optimizer };
+
+template <typename Value>
+struct ByPhase {
+  std::array<Value, 6> values{};
+  Value& operator[](Phase phase) { return values[static_cast<std::size_t>(phase)]; }
+  const Value& operator[](Phase phase) const { return values[static_cast<std::size_t>(phase)]; }
+};
+
+// What a rank did between two optimizer steps.
+struct StepDigest {
+  std::uint64_t step = 0;  // the number completed before it
+  ByPhase<std::uint32_t> begun;
+  ByPhase<Duration> busy;  // not counting waits for operations
+  Duration waited{};
+  std::uint64_t graph_nodes = 0;  // that autograd made, which measures the forward work
+  bool data_ran_out = false;
+  std::shared_ptr<const Stack> forward;  // where its first forward was called, or else its first backward
+};
+
+struct ParameterSample {
+  std::uint32_t update = 0;  // which of its optimizer's steps was about to be taken, from 1
+  std::uint32_t step = 0;
+  std::uint8_t flags = 0;
+  Fingerprint fingerprint;
+
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+};
+
+// A tensor that an optimizer updates, or this rank's shard of one.
+struct Parameter {
+  std::string name;
+  bool orphan = false;  // it was a module's, and had been replaced by the optimizer's first step
+  std::uint64_t optimizer = 0;
+  std::uint64_t elements = 0;
+  std::string declared_by;                           // "ddp", "mesh" or nothing
+  std::shared_ptr<const std::vector<int>> replicas;  // the ranks that are declared to hold the same values
+  std::shared_ptr<const Stack> stack;                // where the optimizer was built
+  std::vector<ParameterSample> samples;              // the latest
+};
+
+// Something that a framework's state showed. docs/dump-format.md lists the topics.
+struct Remark {
+  std::string topic;
+  std::string text;
+  std::uint64_t step = 0;
+  std::shared_ptr<const Stack> stack;
+};
+
+struct Inspection;
+
 struct Identity {
   int rank = -1;
   int size = 0;
@@ -117,6 +198,7 @@ struct Identity {
   std::string rendezvous;  // the port or file at which it joined
   std::string host;
   std::string tracer;  // native, portable or steps; empty until it calls init_process_group
+  std::string torch_folder;
   std::int64_t pid = 0;
   bool one_host = false;      // every rank of its job is known to be on this host
   bool will_restart = false;  // its launcher has restarts left
@@ -143,6 +225,10 @@ struct Rank {
   std::uint64_t whole_from = 0;   // an operation id; before it, the history may have holes
   std::vector<OpenOperation> open;
   std::shared_ptr<const Label> label;  // the latest
+  std::deque<StepDigest> digests;      // of the most recent whole steps, then of the one in progress
+  std::map<std::uint32_t, Parameter> parameters;  // in their optimizers' order
+  std::vector<Remark> remarks;
+  Traits traits = 0;  // of all its stacks
   std::uint64_t steps = 0;
   std::uint64_t flags = 0;
   std::uint64_t lost_records = 0;
@@ -160,6 +246,8 @@ struct Rank {
   std::optional<Time> ended;
   std::optional<int> exit_code;
   std::optional<int> signal;
+  bool oom_killed = false;
+  std::shared_ptr<const Inspection> inspection;  // the latest look inside the process
 
   [[nodiscard]] int number() const { return identity.rank; }
 };
@@ -172,6 +260,7 @@ struct RunFacts {
   bool aborted = false;             // the monitor ended the job; the evidence is from just before
   bool monitored = false;           // the monitor is alive, so more ranks may yet start
   bool cut_short = false;           // the monitor died, and nobody has seen the job since
+  Sources sources;
 
   [[nodiscard]] bool over() const { return exit_status || aborted || cut_short; }
 };

@@ -9,6 +9,7 @@
 #include <exception>
 #include <string>
 
+#include "tracer/ring/fingerprint.hpp"
 #include "tracer/ring/mapping.hpp"
 #include "tracer/ring/proc_stat.hpp"
 #include "tracer/ring/writer.hpp"
@@ -179,6 +180,31 @@ void nccl_doctor_set_label(std::uint32_t label) {
 
 void nccl_doctor_label_operations(std::uint32_t label) {
   if (Tracer* active = tracer()) active->writer.label_operations(label);
+}
+
+void nccl_doctor_mark_phase(std::uint32_t label, std::uint8_t flags, std::uint32_t stack,
+                            std::uint64_t graph_nodes) {
+  if (Tracer* active = tracer()) active->writer.mark_phase(label, flags, stack, graph_nodes, moment());
+}
+
+std::uint64_t nccl_doctor_steps() {
+  Tracer* active = tracer();
+  return active != nullptr ? active->writer.steps() : 0;
+}
+
+void nccl_doctor_sample(std::uint32_t parameter, std::uint32_t update, std::uint32_t step, bool has_gradient,
+                        const float* values, const float* first_values) {
+  Tracer* active = tracer();
+  if (active == nullptr || parameter == 0) return;
+  std::uint8_t flags = has_gradient ? doctor::sample_flag::kHasGradient : 0;
+  doctor::Fingerprint fingerprint;
+  if (values != nullptr) {
+    const ring::Values first(first_values, doctor::kSampledValues);
+    flags |=
+        doctor::sample_flag::kHasValues | (ring::is_uniform(first) ? doctor::sample_flag::kBeganUniform : 0);
+    fingerprint = ring::fingerprint_of(ring::Values(values, doctor::kSampledValues), first);
+  }
+  active->writer.sample(parameter, update, step, flags, fingerprint, moment());
 }
 
 void nccl_doctor_set_flags(std::uint64_t flags) {

@@ -37,9 +37,17 @@ void nccl_doctor_close(doctor::Ticket ticket);
 void nccl_doctor_count_received(std::uint32_t group, std::int32_t source, std::int32_t tag);
 void nccl_doctor_set_label(std::uint32_t label);
 void nccl_doctor_label_operations(std::uint32_t label);
+void nccl_doctor_mark_phase(std::uint32_t label, std::uint8_t flags, std::uint32_t stack,
+                            std::uint64_t graph_nodes);
+std::uint64_t nccl_doctor_steps();
 void nccl_doctor_set_flags(std::uint64_t flags);
 void nccl_doctor_record_exit(int code);
 void nccl_doctor_count_step();
+
+// Records a parameter as it was before its optimizer's step number `update`. `values` and `first_values`
+// each hold kSampledValues, or are both null if the parameter cannot be read.
+void nccl_doctor_sample(std::uint32_t parameter, std::uint32_t update, std::uint32_t step, bool has_gradient,
+                        const float* values, const float* first_values);
 
 // Behind the public header's nccl_doctor_step(). Programs look this name up at run time, so it stays.
 void nccl_doctor_mark_step_v1();

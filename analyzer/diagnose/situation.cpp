@@ -95,7 +95,7 @@ bool grade_stall(const Situation& situation, Finding& finding) {
 }
 
 std::optional<Frame> location_of(const std::shared_ptr<const Stack>& stack) {
-  return stack ? stack->user : std::nullopt;
+  return stack && !stack->users.empty() ? std::optional(stack->users[0]) : std::nullopt;
 }
 
 std::string stack_command(const Situation& situation, const Rank* rank) {

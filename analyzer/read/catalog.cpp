@@ -6,12 +6,14 @@
 #include <map>
 #include <sstream>
 
+#include "analyzer/frames.hpp"
 #include "analyzer/hash.hpp"
 
 namespace doctor {
 namespace {
 
 constexpr std::int64_t kMaxRanks = 1 << 20;
+constexpr std::size_t kMaxFrames = 128;
 
 std::vector<std::int64_t> numbers_in(std::string text) {
   std::ranges::replace(text, ':', ' ');
@@ -33,19 +35,6 @@ std::vector<int> members_in(const std::string& runs, int size) {
     }
   }
   return members;
-}
-
-bool is_tracers(const Frame& frame) {
-  return frame.file.find("/nccl_doctor_tracer/") != std::string::npos;
-}
-
-bool is_users(const Frame& frame, const std::string& torch_folder) {
-  for (const char* library :
-       {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"}) {
-    if (frame.file.find(library) != std::string::npos) return false;
-  }
-  const bool generated = frame.file.starts_with('<') && frame.file != "<string>" && frame.file != "<stdin>";
-  return !generated && (torch_folder.empty() || !frame.file.starts_with(torch_folder + '/'));
 }
 
 }  // namespace
@@ -92,16 +81,16 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
                        .rendezvous = fields.text("rendezvous"),
                        .host = fields.text("host"),
                        .tracer = fields.text("tracer"),
+                       .torch_folder = fields.text("torch"),
                        .pid = rank.identity.pid,
                        .one_host = fields.number("one_host") != 0,
                        .will_restart = fields.number("will_restart") != 0};
-      torch_folder_ = fields.text("torch");
       break;
     case EntryKind::frame:
       frames_[entry.id] = {fields.text("file"), fields.number("line"), fields.text("function")};
       break;
     case EntryKind::stack:
-      add_stack(entry.id, fields);
+      add_stack(entry.id, fields, rank);
       break;
     case EntryKind::label:
       labels_[entry.id] = std::make_shared<const Label>(Label{fields.text("phase"), fields.text("module")});
@@ -115,6 +104,20 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
         if (ended != rank.groups.end()) ended->destroyed = Time(fields.number<std::int64_t>("time"));
       }
       break;
+    case EntryKind::parameter:
+      rank.parameters.try_emplace(entry.id, Parameter{.name = fields.text("name"),
+                                                      .orphan = fields.number("orphan") != 0,
+                                                      .optimizer = fields.number<std::uint64_t>("optimizer"),
+                                                      .elements = fields.number<std::uint64_t>("elements"),
+                                                      .declared_by = fields.text("declared_by"),
+                                                      .replicas = members(fields.text("replicas"), rank),
+                                                      .stack = stack(fields.number("stack"))});
+      break;
+    case EntryKind::remark:
+      if (!remarks_.insert(entry.id).second) break;
+      rank.remarks.push_back({fields.text("topic"), fields.text("text"), fields.number<std::uint64_t>("step"),
+                              stack(fields.number("stack"))});
+      break;
     case EntryKind::exception:
       rank.exception = {Time(fields.number<std::int64_t>("time")), fields.text("type"),
                         fields.text("message"), stack(fields.number("stack"))};
@@ -122,28 +125,31 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
   }
 }
 
-void Catalog::add_stack(std::uint32_t id, const Fields& fields) {
-  Stack stack;
+void Catalog::add_stack(std::uint32_t id, const Fields& fields, Rank& rank) {
+  std::vector<const Frame*> frames;
   for (const std::int64_t frame_id : numbers_in(fields.text("frames"))) {
     const auto found = frames_.find(static_cast<std::uint32_t>(frame_id));
-    if (found == frames_.end() || is_tracers(found->second)) continue;
-    const Frame& frame = found->second;
-    stack.hash = hash_of(stack.hash, frame.file, frame.line, frame.function);
-    if (!stack.user && is_users(frame, torch_folder_)) stack.user = frame;
+    if (found != frames_.end() && frames.size() < kMaxFrames) frames.push_back(&found->second);
   }
-  stacks_[id] = std::make_shared<const Stack>(std::move(stack));
+  stacks_[id] = std::make_shared<const Stack>(stack_of(frames, rank.identity.torch_folder));
+  rank.traits |= stacks_[id]->traits;
+}
+
+std::shared_ptr<const std::vector<int>> Catalog::members(const std::string& runs, const Rank& rank) {
+  auto& list = member_lists_[runs];
+  if (!list) list = std::make_shared<const std::vector<int>>(members_in(runs, rank.identity.size));
+  return list;
 }
 
 void Catalog::add_group(std::uint32_t id, const Fields& fields, Rank& rank) {
   const std::string runs = fields.text("members");
-  auto& members = member_lists_[runs];
-  if (!members) members = std::make_shared<const std::vector<int>>(members_in(runs, rank.identity.size));
-  if (members->empty() || groups_.contains(id)) return;
+  const auto listed = members(runs, rank);
+  if (listed->empty() || groups_.contains(id)) return;
   Group group{.world = fields.number("world"),
               .name = fields.text("name"),
               .description = fields.text("description"),
               .lane = fields.text("lane"),
-              .members = members,
+              .members = listed,
               .stack = stack(fields.number("stack"))};
   group.key = groups_[id] =
       hash_of(group.world, group.name, runs, fields.number("occurrence"), group.lane) | 1;

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "analyzer/model.hpp"
@@ -22,7 +23,8 @@ class Catalog {
  private:
   class Fields;
   void add_entry(const ring::Entry& entry, Rank& rank);
-  void add_stack(std::uint32_t id, const Fields& fields);
+  void add_stack(std::uint32_t id, const Fields& fields, Rank& rank);
+  std::shared_ptr<const std::vector<int>> members(const std::string& runs, const Rank& rank);
   void add_group(std::uint32_t id, const Fields& fields, Rank& rank);
 
   std::unordered_map<std::uint32_t, Frame> frames_;
@@ -30,7 +32,7 @@ class Catalog {
   std::unordered_map<std::uint64_t, std::shared_ptr<const Label>> labels_;
   std::unordered_map<std::uint32_t, GroupKey> groups_;
   std::unordered_map<std::string, std::shared_ptr<const std::vector<int>>> member_lists_;
-  std::string torch_folder_;
+  std::unordered_set<std::uint32_t> remarks_;
 };
 
 }  // namespace doctor

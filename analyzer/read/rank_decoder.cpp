@@ -61,6 +61,7 @@ void apply_probe(const Probe& probe, const ring::Totals& totals, Rank& rank) {
   }
   if (probe.state != ProcessState::ended) return;
   rank.ended = probe.ended != 0 ? time_of(probe.ended) : rank.exit_called;
+  rank.oom_killed = probe.oom_killed != 0;
   if (probe.wait_status < 0) return;
   if (WIFSIGNALED(probe.wait_status)) {
     rank.signal = WTERMSIG(probe.wait_status);
@@ -149,6 +150,7 @@ void RankDecoder::apply(const ring::Process& process, const Look& look, Rank& ra
     next_index_ = std::max(next_index_, record.index + 1);
     apply_record(record, rank);
   }
+  if (look.inspection) rank.inspection = look.inspection;
   rank.current = look.probe.has_value();
   if (!look.probe) return;
 

@@ -22,12 +22,14 @@ struct Probe {
   std::int32_t wait_status = -1;  // as from waitpid, or -1 if unknown
   ProcessState state = ProcessState::unknown;
   std::uint8_t last = 0;  // nothing more will be written
-  std::uint16_t reserved = 0;
+  std::uint8_t oom_killed = 0;
+  std::uint8_t reserved = 0;
 };
 
 struct Look {
   ring::Reading reading;
   std::optional<Probe> probe;  // absent if the file ends within this look, whose tables are then missing
+  std::shared_ptr<const Inspection> inspection;
 };
 
 std::string encode_trace_start(const ring::Process& process);

@@ -48,6 +48,7 @@ enum class RecordType : std::uint8_t {
   send_sizes,
   recv_sizes,
   label,
+  sample,
 };
 
 // An operation's id is the index of this record, plus one.
@@ -71,10 +72,13 @@ struct Issue {
 };
 
 // Every other record. Shapes and sizes come four values to a record, starting at `offset`.
+// A label that begins a phase has a stack's id and autograd's count of nodes as its values. A sample has
+// the optimizer's step number as its offset, the rank's step and a parameter's id as the high and low
+// halves of its subject, and a Fingerprint as its values.
 struct Event {
   std::uint64_t time;
   RecordType type;
-  std::uint8_t value;  // an Outcome, the flags of a wait, or the number of values
+  std::uint8_t value;  // an Outcome, flags, or the number of values
   std::uint16_t thread;
   std::uint32_t offset;
   std::uint64_t subject;  // an operation's id, the number of steps completed, or a label's id

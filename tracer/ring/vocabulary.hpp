@@ -2,6 +2,8 @@
 // append new ones, and never renumber. tracer/python/nccl_doctor_tracer/vocabulary.py mirrors them.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace doctor {
@@ -46,7 +48,17 @@ enum class Backend : std::uint8_t { other, gloo, nccl };
 enum class Lane : std::uint32_t { collective, send, recv };
 
 // What the catalog, the append-only table beside the ring, can hold.
-enum class EntryKind : std::uint8_t { identity = 1, frame, stack, group, group_end, exception, label };
+enum class EntryKind : std::uint8_t {
+  identity = 1,
+  frame,
+  stack,
+  group,
+  group_end,
+  exception,
+  label,
+  parameter,
+  remark
+};
 
 enum class Outcome : std::uint8_t {
   unknown,
@@ -83,6 +95,27 @@ constexpr std::uint64_t kUserThreads = 4;  // the user's code has started a thre
 constexpr std::uint64_t kSeveralIssuers = 8;
 constexpr std::uint64_t kOperationMissed = 16;  // so its positions can no longer be trusted
 }  // namespace process_flag
+
+// What a label record says besides the label.
+namespace label_flag {
+constexpr std::uint8_t kBegins = 1;      // a new pass through the phase, rather than a return to it
+constexpr std::uint8_t kDataRanOut = 2;  // the phase that it ends found no more batches
+}  // namespace label_flag
+
+namespace sample_flag {
+constexpr std::uint8_t kHasValues = 1;
+constexpr std::uint8_t kHasGradient = 2;
+constexpr std::uint8_t kBeganUniform = 4;  // as a bias of zeros does, so that equal starts mean nothing
+}  // namespace sample_flag
+
+// How many of a parameter's values, evenly spaced, a fingerprint covers.
+constexpr std::size_t kSampledValues = 64;
+
+struct Fingerprint {
+  std::uint64_t hash = 0;
+  std::uint64_t first_hash = 0;  // of the same values before the optimizer's first step
+  std::array<float, 4> moved{};  // sums of their changes since then, which tell rounding from drift
+};
 
 constexpr bool is_point_to_point(OpKind kind) {
   return kind == OpKind::send || kind == OpKind::recv;

@@ -247,6 +247,28 @@ void Writer::set_label(std::uint32_t label, Moment at) {
   if (label_.exchange(label, kRelaxed) != label) append_event(RecordType::label, label, 0, at);
 }
 
+void Writer::mark_phase(std::uint32_t label, std::uint8_t flags, std::uint32_t stack,
+                        std::uint64_t graph_nodes, Moment at) {
+  label_.store(label, kRelaxed);
+  append(std::bit_cast<Payload>(Event{.time = at.time,
+                                      .type = RecordType::label,
+                                      .value = flags,
+                                      .thread = at.thread,
+                                      .subject = label,
+                                      .values = {stack, graph_nodes}}));
+}
+
+void Writer::sample(std::uint32_t parameter, std::uint32_t update, std::uint32_t step, std::uint8_t flags,
+                    const Fingerprint& fingerprint, Moment at) {
+  append(std::bit_cast<Payload>(Event{.time = at.time,
+                                      .type = RecordType::sample,
+                                      .value = flags,
+                                      .thread = at.thread,
+                                      .offset = update,
+                                      .subject = std::uint64_t{step} << 32 | parameter,
+                                      .values = std::bit_cast<decltype(Event::values)>(fingerprint)}));
+}
+
 void Writer::set_flags(std::uint64_t flags) {
   Word& all = tables_.header.flags;
   if ((all.load(kRelaxed) & flags) != flags) all.fetch_or(flags, kRelease);

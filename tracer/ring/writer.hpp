@@ -43,6 +43,12 @@ class Writer {
   void step(Moment at);
   // The phase and module that the process is in from now on. Each operation that it issues carries them.
   void set_label(std::uint32_t label, Moment at);
+  // The same, where a phase begins or ends. `flags` are label flags.
+  void mark_phase(std::uint32_t label, std::uint8_t flags, std::uint32_t stack, std::uint64_t graph_nodes,
+                  Moment at);
+  void sample(std::uint32_t parameter, std::uint32_t update, std::uint32_t step, std::uint8_t flags,
+              const Fingerprint& fingerprint, Moment at);
+  [[nodiscard]] std::uint64_t steps() const { return tables_.header.steps.load(std::memory_order_relaxed); }
   // For the next operations only, which spares a record: set the process's own label back after them.
   void label_operations(std::uint32_t label) { label_.store(label, std::memory_order_relaxed); }
   void set_flags(std::uint64_t flags);
