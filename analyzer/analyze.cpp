@@ -6,6 +6,7 @@
 #include <array>
 #include <ranges>
 
+#include "analyzer/cause/ddp_reducer.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/thresholds.hpp"
 #include "analyzer/words.hpp"
@@ -22,15 +23,28 @@ constexpr std::array kDiagnoses{
     diagnose_missing_rank,        diagnose_transport_stall,
 };
 
+// For a job that goes on. Beside another fault, what these would find is most likely its effect.
+constexpr std::array kSilentDiagnoses{diagnose_no_learning, diagnose_replica_drift, diagnose_straggler};
+
 std::vector<Finding> diagnose(const Situation& situation) {
   std::vector<Finding> findings;
   for (const auto diagnosis : kDiagnoses) {
     std::ranges::move(diagnosis(situation), std::back_inserter(findings));
-    if (std::ranges::any_of(findings,
-                            [](const Finding& found) { return found.effect != Effect::wrong_data; }))
+    if (const auto halting = std::ranges::find_if(findings, halts_job, &Finding::effect);
+        halting != findings.end()) {
+      explain_by_reducer(situation.job, *halting);
       break;
+    }
+  }
+  for (const auto diagnosis : kSilentDiagnoses) {
+    if (findings.empty()) findings = diagnosis(situation);
   }
   return findings;
+}
+
+// A slow job is still a healthy one.
+bool is_open_fault(const Finding& finding) {
+  return !finding.resolved && finding.effect != Effect::slowdown;
 }
 
 void summarize_ranks(const Job& job, int index, Report& report) {
@@ -74,15 +88,15 @@ void note_gaps(const Situation& situation, Report& report) {
            return false;
          const bool hidden =
              situation.waits.contains(rank->number()) || rank->history.back().has(op_flag::kDetached);
-         return hidden && report.findings.empty() && quiet_for(*rank, situation.fates) >= kStallWarning;
+         return hidden && std::ranges::none_of(report.findings, is_open_fault) &&
+                quiet_for(*rank, situation.fates) >= kStallWarning;
        });
   note(report.notes, "Some history of {} was overwritten before it could be read.",
        [](const Rank* rank) { return rank != nullptr && rank->lost_records > 0; });
 }
 
 void note_outcome(const Evidence& evidence, bool stopped_from_outside, Report& report) {
-  const bool explained =
-      std::ranges::any_of(report.findings, [](const Finding& finding) { return !finding.resolved; });
+  const bool explained = std::ranges::any_of(report.findings, is_open_fault);
   if (explained && stopped_from_outside && report.findings[0].effect == Effect::stall)
     report.notes.emplace_back(
         "The job was stopped from outside during this wait, which might yet have ended.");
@@ -99,14 +113,14 @@ void remember(const std::vector<Finding>& earlier, std::vector<Finding>& finding
   for (Finding old : earlier) {
     const auto same = std::ranges::find_if(
         findings, [&](const Finding& now) { return now.job == old.job && now.key == old.key; });
-    if (old.effect == Effect::wrong_data) {
+    if (old.effect == Effect::wrong_data && old.certainty == Certainty::proven) {
       if (same == findings.end()) kept.push_back(old);
       if (same != findings.end() && old.step < same->step) *same = old;
       continue;
     }
     // A stall that gave way to another finding was an early view of it, and did not end.
     const bool superseded = !old.resolved && std::ranges::any_of(findings, [&](const Finding& now) {
-      return now.job == old.job && now.effect != Effect::wrong_data;
+      return now.job == old.job && (halts_job(now.effect) || !halts_job(old.effect));
     });
     if (same != findings.end() || superseded || old.certainty == Certainty::proven) continue;
     old.resolved = true;
@@ -116,7 +130,7 @@ void remember(const std::vector<Finding>& earlier, std::vector<Finding>& finding
 }
 
 Verdict verdict_of(const Report& report) {
-  auto open = report.findings | std::views::filter([](const Finding& finding) { return !finding.resolved; });
+  auto open = report.findings | std::views::filter(is_open_fault);
   if (std::ranges::count(open, Severity::error, &Finding::severity) > 0) return Verdict::faulty;
   return open.empty() && report.gaps.empty() ? Verdict::healthy : Verdict::inconclusive;
 }
@@ -126,7 +140,8 @@ Verdict verdict_of(const Report& report) {
 Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
   const bool rank_alive = std::ranges::any_of(evidence.ranks, [](const Rank& rank) { return !rank.ended; });
   Report report{.running = !evidence.run.over() && (evidence.run.monitored || rank_alive),
-                .gaps = evidence.damage};
+                .gaps = evidence.damage,
+                .sources = evidence.run.sources};
   const std::vector<Job> jobs = find_jobs(evidence);
   bool stopped_from_outside = false;
   for (int index = 0; const Job& job : jobs) {

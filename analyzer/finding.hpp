@@ -44,11 +44,16 @@ struct Side {
   std::optional<Frame> caller;  // the library code between that line and the operation
 };
 
-// One line of the comparison of a culprit with its peers.
-struct DiffRow {
-  std::string at;
-  std::string culprit;
-  std::string peers;
+// What a culprit did around the divergence, beside one of its peers.
+struct Diff {
+  struct Row {
+    std::string at;
+    std::string own;
+    std::string peers;
+  };
+  int rank = 0;
+  int peer = 0;
+  std::vector<Row> rows;
 };
 
 // A thread that is in the same place, and in the same state, on each of these ranks.
@@ -78,13 +83,14 @@ struct Finding {
   std::string summary;
   std::string advice;
   std::vector<Side> sides;
-  std::vector<DiffRow> diff;
+  Diff diff;
   std::vector<SharedStack> stacks;
   std::vector<Frame> lines;  // of the user's source, which the finding shows or would like to judge by
   std::string next_command;  // empty if there is nothing better than a closer look at the evidence
   Duration blocked_for{};
-  int job = 0;      // which of the run's jobs and attempts, from 0
-  std::string key;  // the same while the same thing is wrong, from one analysis to the next
+  std::optional<Duration> cost;  // to each step, of a straggler
+  int job = 0;                   // which of the run's jobs and attempts, from 0
+  std::string key;               // the same while the same thing is wrong, from one analysis to the next
 };
 
 struct RankSummary {

@@ -123,6 +123,16 @@ const Operation* find_operation(const Rank& rank, const Channel& channel, std::u
   return found != rank.history.rend() ? &*found : nullptr;
 }
 
+const StepDigest* find_digest(const Rank& rank, std::uint64_t step) {
+  const auto found = std::ranges::lower_bound(rank.digests, step, {}, &StepDigest::step);
+  return found != rank.digests.end() && found->step == step ? &*found : nullptr;
+}
+
+const Remark* find_remark(const Rank& rank, std::string_view topic) {
+  const auto found = std::ranges::find(rank.remarks | std::views::reverse, topic, &Remark::topic);
+  return found != rank.remarks.rend() ? &*found : nullptr;
+}
+
 std::optional<int> rank_in_group(const Group& group, int rank) {
   const auto found = std::ranges::find(*group.members, rank);
   if (found == group.members->end()) return std::nullopt;

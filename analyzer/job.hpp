@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -31,6 +32,9 @@ std::vector<Job> find_jobs(const Evidence& evidence);
 std::optional<std::uint64_t> issued_on(const Rank& rank, const Channel& channel);
 const Group* find_group(const Rank& rank, GroupKey key);
 const Operation* find_operation(const Rank& rank, const Channel& channel, std::uint64_t position);
+const StepDigest* find_digest(const Rank& rank, std::uint64_t step);
+// The latest on that topic.
+const Remark* find_remark(const Rank& rank, std::string_view topic);
 std::optional<int> rank_in_group(const Group& group, int rank);
 
 }  // namespace doctor

@@ -60,6 +60,11 @@ struct SourceLine {
 };
 using Sources = std::map<std::pair<std::string, int>, SourceLine>;  // by file and line
 
+inline const SourceLine* find_source(const Sources& sources, const Frame& frame) {
+  const auto found = sources.find({frame.file, frame.line});
+  return found != sources.end() && !found->second.text.empty() ? &found->second : nullptr;
+}
+
 // Where in a training step a rank is, if the job says.
 struct Label {
   std::string phase;
@@ -172,9 +177,11 @@ struct ParameterSample {
 struct Parameter {
   std::string name;
   bool orphan = false;  // it was a module's, and had been replaced by the optimizer's first step
+  bool frozen = false;
   std::uint64_t optimizer = 0;
   std::uint64_t elements = 0;
-  std::string declared_by;                           // "ddp", "mesh" or nothing
+  std::string shard;                                 // its place on its mesh
+  std::string declared_by;                           // "ddp", "mesh", "local" (it has no copies) or nothing
   std::shared_ptr<const std::vector<int>> replicas;  // the ranks that are declared to hold the same values
   std::shared_ptr<const Stack> stack;                // where the optimizer was built
   std::vector<ParameterSample> samples;              // the latest

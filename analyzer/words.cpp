@@ -117,13 +117,7 @@ std::string name_label(const Label& label) {
   return label.module.empty() ? label.phase : fmt::format("{}: {}", label.phase, label.module);
 }
 
-std::string describe(const Job& job, const Operation& op) {
-  const Group* group = job.group(op.group);
-  if (op.kind == OpKind::create_group) {
-    if (group == nullptr) return "creating a group";
-    return group->is_world() ? "init_process_group"
-                             : fmt::format("new_group of {}", name_ranks(*group->members));
-  }
+std::string describe_in_group(const Job& job, const Operation& op) {
   std::string text = std::string(name_of(op.kind));
   if (op.label) text += fmt::format(" ({})", name_label(*op.label));
   text += describe_data(op) + describe_peer(job, op);
@@ -131,6 +125,17 @@ std::string describe(const Job& job, const Operation& op) {
     text += fmt::format(" ({})", name_of(op.reduction));
   }
   if (op.tag != 0) text += fmt::format(" with tag {}", op.tag);
+  return text;
+}
+
+std::string describe(const Job& job, const Operation& op) {
+  const Group* group = job.group(op.group);
+  if (op.kind == OpKind::create_group) {
+    if (group == nullptr) return "creating a group";
+    return group->is_world() ? "init_process_group"
+                             : fmt::format("new_group of {}", name_ranks(*group->members));
+  }
+  const std::string text = describe_in_group(job, op);
   if (group == nullptr) return text + " in an untraced group";
   return group->is_world() && group->lane.empty() ? text : fmt::format("{} in {}", text, name_group(*group));
 }
@@ -140,6 +145,7 @@ std::string describe_process(const Rank& rank) {
     const std::string message = first_line(rank.exception->message);
     return fmt::format("raised {}{}{}", rank.exception->type, message.empty() ? "" : ": ", message);
   }
+  if (rank.oom_killed) return "killed by the kernel's out-of-memory killer (SIGKILL)";
   if (rank.signal) {
     const char* name = sigabbrev_np(*rank.signal);
     return name != nullptr ? fmt::format("killed by SIG{}", name)

@@ -20,6 +20,8 @@ std::string name_group(const Group& group);
 std::string name_label(const Label& label);
 // "all_gather [2, 11, 50] x float32", with its group unless that is the default one.
 std::string describe(const Job& job, const Operation& op);
+// The same, where the group goes without saying.
+std::string describe_in_group(const Job& job, const Operation& op);
 // "running", "was killed by SIGKILL", "raised ValueError: ..." and so on.
 std::string describe_process(const Rank& rank);
 std::string in_seconds(Duration duration);

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <memory>
 
 #include "cli/verb.hpp"
@@ -7,11 +8,14 @@
 namespace doctor {
 namespace {
 
+constexpr const char* kFingerprints = "NCCL_DOCTOR_FINGERPRINTS";  // the job's ranks read it
+
 struct Flags {
   std::vector<std::string> command;
   std::string out;
   std::string on_hang = "report";
   std::string tracer = "auto";
+  std::string fingerprints = "on";
   double stall_timeout = std::chrono::duration<double>(RunFacts{}.stall_timeout).count();
 };
 
@@ -20,6 +24,7 @@ int run(const Flags& flags) {
   if (!(flags.stall_timeout > 0 && flags.stall_timeout <= kLongest)) {
     throw CLI::ValidationError("--stall-timeout", "give a number of seconds above 0, up to 1e9");
   }
+  setenv(kFingerprints, flags.fingerprints.c_str(), 1);
   return supervise({
       .command = flags.command,
       .out = flags.out,
@@ -45,6 +50,11 @@ Verb add_run(CLI::App& app) {
       ->capture_default_str();
   verb->add_option("--tracer", flags->tracer, "The portable tracer is slower, and compiles nothing")
       ->check(CLI::IsMember({"auto", "portable"}))
+      ->capture_default_str();
+  verb->add_option("--fingerprints", flags->fingerprints,
+                   "Sample the parameters, to find drift and missing gradients")
+      ->check(CLI::IsMember({"on", "off"}))
+      ->envname(kFingerprints)
       ->capture_default_str();
   verb->add_option("COMMAND", flags->command, "The job, after --. `train` is the bundled trainer")
       ->required();

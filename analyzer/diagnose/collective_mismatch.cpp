@@ -4,10 +4,14 @@
 #include <algorithm>
 #include <set>
 
+#include "analyzer/cause/advice.hpp"
+#include "analyzer/cause/control_flow.hpp"
+#include "analyzer/cause/dropped_batch.hpp"
+#include "analyzer/cause/skipped_module.hpp"
+#include "analyzer/cause/slip.hpp"
 #include "analyzer/compatibility.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/matching.hpp"
-#include "analyzer/skipped_module.hpp"
 #include "analyzer/thresholds.hpp"
 #include "analyzer/words.hpp"
 
@@ -73,6 +77,14 @@ struct Explanation {
   std::string advice;
 };
 
+bool in_different_collectives(const Conflict& conflict) {
+  const auto [a, b] = two_sides(conflict);
+  if (conflict.camps.empty() || is_point_to_point(a.kind)) return false;
+  const bool elsewhere = a.site() != b.site() || (a.label && b.label && *a.label != *b.label);
+  return a.kind != b.kind ||
+         (elsewhere && a.bytes() != b.bytes() && (a.kind != OpKind::broadcast || a.label || b.label));
+}
+
 Explanation explain(const Conflict& conflict) {
   if (conflict.camps.empty()) {
     const auto [sender, receiver] = conflict.pairs[0];
@@ -90,8 +102,7 @@ Explanation explain(const Conflict& conflict) {
     return {"the message does not fit the receiver's buffer",
             "Send the size first, or use the same size on both sides."};
   }
-  const bool elsewhere = a.site() != b.site() || (a.label && b.label && *a.label != *b.label);
-  if (a.kind != b.kind || (elsewhere && a.bytes() != b.bytes() && a.kind != OpKind::broadcast)) {
+  if (in_different_collectives(conflict)) {
     return {"the ranks are in different collectives",
             "Every member must issue the same collectives in the same order. Look for a branch, an early "
             "exit or a loop length that depends on the rank or on its data."};
@@ -118,11 +129,61 @@ void find_effect(const Situation& situation, const Conflict& conflict, const std
   }
 }
 
-void explain_skip(const Conflict& conflict, const Skip& skip, Finding& finding) {
-  const std::uint64_t position = skip.parties[0].operation->position;
-  if (skip.due) finding.label = skip.due;
-  const std::string what = skip.due ? ranks_that(finding.culprit_ranks, "skipped " + skip.due->module)
-                                    : "The ranks ran different modules";
+// Where the ranks parted, which may be well before their conflict.
+struct Origin {
+  std::vector<Suspect> parties;  // the conflict's, in its order, each with what it issued there
+  Indices culprits;
+  std::optional<std::size_t> row;  // of the lineup
+  std::optional<Skip> skip;
+  std::optional<Drop> drop;
+};
+
+std::vector<bool> membership(const Conflict& conflict, const Indices& camp) {
+  std::vector<bool> in_camp(conflict.parties.size());
+  for (const std::size_t party : camp) in_camp[party] = true;
+  return in_camp;
+}
+
+// A rank that has dropped a batch is the first to leave its routine, even if most ranks have.
+std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Indices& blamed) {
+  for (const Indices& camp : conflict.camps) {
+    if (camp != blamed && recent_break(conflict.parties[camp[0]]) == nullptr) continue;
+    const std::vector<bool> in_camp = membership(conflict, camp);
+    std::vector<const Rank*> ahead;
+    std::vector<const Rank*> others;
+    for (std::size_t i = 0; i < in_camp.size(); ++i)
+      (in_camp[i] ? ahead : others).push_back(conflict.parties[i].rank);
+    if (auto drop = find_dropped_batch(ahead, others))
+      return Origin{.parties = conflict.parties, .culprits = camp, .drop = std::move(drop)};
+  }
+  return std::nullopt;
+}
+
+Origin find_origin(const Situation& situation, const Conflict& conflict, const Lineup& lineup) {
+  const Indices blamed = blame(situation, conflict);
+  const bool elsewhere = in_different_collectives(conflict) && conflict.camps.size() == 2;
+  if (auto origin = elsewhere ? origin_in_a_drop(conflict, blamed) : std::nullopt) return *origin;
+  if (const auto skip = find_skipped_module(lineup))
+    return {lineup.at(skip->row), skip->culprits, skip->row, skip};
+  if (const auto row =
+          elsewhere ? find_slip(lineup, membership(conflict, conflict.camps[1])) : std::nullopt) {
+    Conflict earlier = conflict;
+    earlier.parties = lineup.at(*row);
+    const Indices culprits = blame(situation, earlier);
+    if (!culprits.empty() || blamed.empty()) return {earlier.parties, culprits, row};
+  }
+  return {conflict.parties, blamed,
+          lineup.rows.empty() ? std::nullopt : std::optional(lineup.rows.size() - 1)};
+}
+
+void explain_skip(const Conflict& conflict, const Origin& origin, Finding& finding) {
+  const Skip& skip = *origin.skip;
+  const std::uint64_t position = origin.parties[0].operation->position;
+  if (skip.module) finding.label = skip.module;
+  const std::string what =
+      skip.module
+          ? ranks_that(finding.culprit_ranks, (skip.is_new ? "alone ran " : "skipped ") + skip.module->module)
+          : "The ranks ran different modules";
   finding.summary = fmt::format("{} in {}, at collective {} of {}.", what, finding.label->phase, position + 1,
                                 name_group(*conflict.group));
   if (position != conflict.position) {
@@ -130,20 +191,64 @@ void explain_skip(const Conflict& conflict, const Skip& skip, Finding& finding) 
         " From there on the ranks exchanged the wrong modules' data, until collective {} did not fit.",
         conflict.position + 1);
   }
-  finding.advice =
-      "Run the module on every rank, even with no input, or shard its parent as one leaf module.";
+  advise(Pattern::skipped_module, origin.parties[0].rank->traits, finding);
+}
+
+// The two parties that the report compares: a culprit, if there is one, and a rank on another side.
+std::pair<std::size_t, std::size_t> compared_parties(const Conflict& conflict, const Indices& culprits) {
+  if (culprits.empty())
+    return conflict.camps.empty() ? conflict.pairs[0] : std::pair(conflict.camps[0][0], conflict.camps[1][0]);
+  const std::vector<bool> is_culprit = membership(conflict, culprits);
+  return {culprits[0], (std::ranges::find(is_culprit, false) - is_culprit.begin()) % is_culprit.size()};
+}
+
+Path path_of(const Origin& origin, std::size_t party) {
+  Path path{.one = origin.parties[party]};
+  for (const Suspect& other : origin.parties) {
+    const Operation& op = *path.one.operation;
+    if (other.operation->site() == op.site() && other.operation->step == op.step)
+      path.ranks.push_back(other.rank->number());
+  }
+  return path;
+}
+
+void explain_origin(const Situation& situation, const Conflict& conflict, const Origin& origin,
+                    Finding& finding) {
+  if (origin.drop) return explain_drop(*origin.drop, finding);
+  if (origin.skip) return explain_skip(conflict, origin, finding);
+  const auto [own, peer] = compared_parties(conflict, origin.culprits);
+  const Operation& a = *origin.parties[own].operation;
+  const Operation& b = *origin.parties[peer].operation;
+  if (a.position != conflict.position && is_collective(a.kind)) {
+    finding.summary = fmt::format(
+        "The ranks parted at collective {} of {}. From there on each collective paired with the wrong one, "
+        "until collective {} did not fit.",
+        a.position + 1, name_group(*conflict.group), conflict.position + 1);
+  }
+  if (in_different_collectives(conflict)) {
+    if (a.site() != b.site())
+      explain_paths(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
+  } else if ((a.kind == OpKind::all_gather || a.kind == OpKind::gather) && a.count != b.count &&
+             a.peer == b.peer) {
+    advise(Pattern::unpadded_gather, origin.parties[own].rank->traits, finding);
+  }
 }
 
 Finding finding_for(const Situation& situation, const Conflict& conflict) {
   Finding finding{.kind = FindingKind::collective_mismatch, .certainty = Certainty::proven};
-  const auto skip = find_skipped_module(conflict);
-  const Indices culprits = skip ? skip->skippers : blame(situation, conflict);
-  const std::vector<Suspect>& at_divergence = skip ? skip->parties : conflict.parties;
+  std::vector<const Rank*> members;
+  std::ranges::transform(conflict.parties, std::back_inserter(members), &Suspect::rank);
+  const bool is_message = is_point_to_point(operation_of(conflict, 0).kind);
+  const Lineup lineup = is_message ? Lineup{} : line_up(members, conflict.group->key, conflict.position);
+  const Origin origin = find_origin(situation, conflict, lineup);
+  const Indices& culprits = origin.culprits;
+
   std::vector<int> ranks;
   const auto add_party = [&](std::size_t party) {
-    const Operation& op = *at_divergence[party].operation;
+    const Operation& op = *origin.parties[party].operation;
     ranks.push_back(conflict.parties[party].rank->number());
-    add_side(finding.sides, ranks.back(), describe(situation.job, op), location_of(op.stack));
+    add_side(finding.sides, ranks.back(), describe(situation.job, op), location_of(op.stack),
+             caller_of(op.stack));
     finding.blocked_step =
         std::max<std::uint64_t>(finding.blocked_step.value_or(0), operation_of(conflict, party).step);
   };
@@ -163,20 +268,24 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
     finding.waiting_ranks.assign(waiting.begin(), waiting.end());
   }
 
-  const Operation& shown = *at_divergence[culprits.empty() ? 0 : culprits[0]].operation;
+  const auto [own, peer] = compared_parties(conflict, culprits);
+  if (origin.row) finding.diff = diff_around(situation.job, lineup, *origin.row, own, peer);
+  const Operation& shown = *origin.parties[culprits.empty() ? 0 : culprits[0]].operation;
   const auto [differs, advice] = explain(conflict);
-  finding.step = shown.step;
+  // A rank that left a collective out meets the others' with one from its next step.
+  finding.step = shown.position != conflict.position
+                     ? std::min(shown.step, origin.parties[peer].operation->step)
+                     : shown.step;
   finding.location = location_of(shown.stack);
   if (shown.label) finding.label = *shown.label;
-  finding.headline =
-      culprits.empty()
-          ? fmt::format("{} at step {}.", ranks_that(ranks, "disagree"), shown.step)
-          : fmt::format("{} at step {}.", ranks_that(finding.culprit_ranks, "diverged"), shown.step);
-  finding.summary =
-      fmt::format("At {} {} of {}, {}.", is_point_to_point(shown.kind) ? "message" : "collective",
-                  conflict.position + 1, name_group(*conflict.group), differs);
+  finding.headline = fmt::format(
+      "{} at step {}.",
+      culprits.empty() ? ranks_that(ranks, "disagree") : ranks_that(finding.culprit_ranks, "diverged"),
+      *finding.step);
+  finding.summary = fmt::format("At {} {} of {}, {}.", is_message ? "message" : "collective",
+                                conflict.position + 1, name_group(*conflict.group), differs);
   finding.advice = advice;
-  if (skip) explain_skip(conflict, *skip, finding);
+  explain_origin(situation, conflict, origin, finding);
   if (conflict.completes) finding.summary += " It does not block, so the job goes on with wrong data.";
   if (culprits.empty()) finding.summary += " The evidence does not show which side is wrong.";
   finding.key = fmt::format("{}/{}/{}", conflict.group->world, name_group(*conflict.group),

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analyzer/cause/advice.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/routine.hpp"
 #include "analyzer/words.hpp"
@@ -161,9 +162,7 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
   const bool messages = std::ranges::any_of(cycle, [&](int rank) {
     return is_point_to_point(wait_within(situation.waits, rank, core).operation->kind);
   });
-  finding.advice =
-      messages ? "Order the calls so that each send meets its recv, or post both with batch_isend_irecv."
-               : "Enter overlapping groups in the same order on every rank, and skip none.";
+  advise(messages ? Pattern::send_recv_order : Pattern::group_order, 0, finding);
   return {finding};
 }
 

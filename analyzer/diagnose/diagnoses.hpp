@@ -13,5 +13,8 @@ std::vector<Finding> diagnose_rank_died(const Situation& situation);
 std::vector<Finding> diagnose_deadlock(const Situation& situation);
 std::vector<Finding> diagnose_missing_rank(const Situation& situation);
 std::vector<Finding> diagnose_transport_stall(const Situation& situation);
+std::vector<Finding> diagnose_no_learning(const Situation& situation);
+std::vector<Finding> diagnose_replica_drift(const Situation& situation);
+std::vector<Finding> diagnose_straggler(const Situation& situation);
 
 }  // namespace doctor

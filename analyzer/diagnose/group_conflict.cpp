@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analyzer/cause/advice.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/words.hpp"
 
@@ -135,7 +136,7 @@ std::vector<Finding> diagnose_group_conflict(const Situation& situation) {
   finding.summary =
       fmt::format("The ranks' new_group call number {} lists different members, so {} can never form.",
                   camps[0].group->name, name_group(*doomed));
-  finding.advice = "Call new_group on every rank, in the same order, even on ranks that are not its members.";
+  advise(Pattern::group_on_some_ranks, 0, finding);
   finding.key = "groups";
   return {finding};
 }

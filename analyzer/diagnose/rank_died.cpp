@@ -5,6 +5,9 @@
 #include <csignal>
 #include <ranges>
 
+#include "analyzer/cause/control_flow.hpp"
+#include "analyzer/cause/dropped_batch.hpp"
+#include "analyzer/cause/slip.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/routine.hpp"
 #include "analyzer/words.hpp"
@@ -43,6 +46,9 @@ std::vector<int> first_to_crash(const Situation& situation) {
 
 std::string advice_for(const Rank& rank) {
   if (rank.exception) return "Fix that exception. The other ranks' errors only follow from it.";
+  if (rank.oom_killed)
+    return "The host or the job's cgroup ran out of memory. Use fewer DataLoader workers, load less into "
+           "memory, or ask for more.";
   if (rank.signal == SIGKILL)
     return "SIGKILL is most often the kernel's out-of-memory killer, or the scheduler.";
   return "Read that rank's own output. The other ranks' errors only follow from it.";
@@ -75,7 +81,7 @@ Finding start_finding(const Situation& situation, const std::vector<int>& gone) 
   for (const int number : gone) {
     const Rank& rank = *situation.job.rank(number);
     add_side(finding.sides, number, left_at(rank) ? describe_process(rank) : "destroyed the group",
-             crash_site(rank));
+             crash_site(rank), rank.exception ? caller_of(rank.exception->stack) : std::nullopt);
   }
   add_waiting_sides(situation, finding.waiting_ranks, finding);
   return finding;
@@ -155,6 +161,49 @@ AtFault who_is_at_fault(const Job& job, const Suspect& stayer, const std::vector
   return 2 * left.size() == members ? AtFault::stayers : AtFault::unknown;
 }
 
+// Goes back from the end of the job to where the ranks that left parted from those that stayed.
+void explain_leaving(const Situation& situation, const Suspect& stayer, const std::vector<int>& left,
+                     Finding& finding) {
+  const Job& job = situation.job;
+  const Operation& op = *stayer.operation;
+  if (!is_collective(op.kind) || job.rank(left[0])->exception) return;
+  const std::vector<int> stayed = members_in(job, op);
+  std::vector<const Rank*> leavers;
+  std::vector<const Rank*> stayers;
+  for (const int rank : left) leavers.push_back(job.rank(rank));
+  for (const int rank : stayed) stayers.push_back(job.rank(rank));
+  if (const auto drop = find_dropped_batch(leavers, stayers)) {
+    finding.kind = FindingKind::rank_died;
+    finding.culprit_ranks = left;
+    finding.waiting_ranks = ranks_waiting_for(situation.waits, left);
+    return explain_drop(*drop, finding);
+  }
+
+  Path gone{left, {leavers[0], nullptr}};
+  Path here{stayed, stayer};
+  const bool blames_stayers = finding.kind == FindingKind::collective_mismatch;
+  std::vector<bool> has_left(left.size(), true);
+  has_left.resize(left.size() + stayed.size());
+  leavers.insert(leavers.end(), stayers.begin(), stayers.end());
+  const Lineup lineup = op.position > 0 ? line_up(leavers, op.group, op.position - 1) : Lineup{};
+  if (const auto row = finding.culprit_ranks.empty() ? std::nullopt : find_slip(lineup, has_left)) {
+    gone.one = lineup.at(*row).front();
+    here.one = lineup.at(*row).back();
+    const Operation& own = *(blames_stayers ? here : gone).one.operation;
+    finding.step = std::min(gone.one.operation->step, here.one.operation->step);
+    finding.location = location_of(own.stack);
+    finding.diff = diff_around(job, lineup, *row, blames_stayers ? has_left.size() - 1 : 0,
+                               blames_stayers ? 0 : has_left.size() - 1);
+    finding.headline =
+        fmt::format("{} at step {}.", ranks_that(finding.culprit_ranks, "diverged"), *finding.step);
+    finding.summary += fmt::format(
+        " The ranks had parted at collective {}, and from there on each paired with the wrong one.",
+        own.position + 1);
+    if (gone.one.operation->site() == here.one.operation->site()) return;
+  }
+  explain_paths(blames_stayers ? here : gone, blames_stayers ? gone : here, situation.run.sources, finding);
+}
+
 Finding leaving_finding(const Situation& situation, const Suspect& stayer, const std::vector<int>& left) {
   const Operation& op = *stayer.operation;
   Finding finding = start_finding(situation, left);
@@ -192,7 +241,10 @@ std::vector<Finding> diagnose_rank_died(const Situation& situation) {
     const Wait& wait = main_wait(waits);
     const auto left = leavers_of(situation, wait);
     if (!left.empty() && (wait.failed || situation.settled(number))) {
-      return {leaving_finding(situation, {situation.job.rank(number), wait.operation}, left)};
+      const Suspect stayer{situation.job.rank(number), wait.operation};
+      Finding finding = leaving_finding(situation, stayer, left);
+      explain_leaving(situation, stayer, left, finding);
+      return {finding};
     }
   }
   return {};

@@ -47,13 +47,15 @@ bool Situation::anyone_blocked(const std::vector<int>& ranks) const {
   });
 }
 
-void add_side(std::vector<Side>& sides, int rank, std::string doing, std::optional<Frame> location) {
-  const auto same = std::ranges::find_if(
-      sides, [&](const Side& side) { return side.doing == doing && side.location == location; });
+void add_side(std::vector<Side>& sides, int rank, std::string doing, std::optional<Frame> location,
+              std::optional<Frame> caller) {
+  const auto same = std::ranges::find_if(sides, [&](const Side& side) {
+    return side.doing == doing && side.location == location && side.caller == caller;
+  });
   if (same != sides.end()) {
     same->ranks.push_back(rank);
   } else {
-    sides.push_back({{rank}, std::move(doing), std::move(location)});
+    sides.push_back({{rank}, std::move(doing), std::move(location), std::move(caller)});
   }
 }
 
@@ -64,7 +66,8 @@ void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks
     if (!wait.need->absent.empty() && !is_point_to_point(wait.operation->kind)) {
       doing += ", waiting for " + name_ranks(wait.need->absent);
     }
-    add_side(finding.sides, rank, std::move(doing), location_of(wait.operation->stack));
+    add_side(finding.sides, rank, std::move(doing), location_of(wait.operation->stack),
+             caller_of(wait.operation->stack));
     finding.blocked_step = std::max<std::uint64_t>(finding.blocked_step.value_or(0), wait.operation->step);
   }
 }
@@ -96,6 +99,10 @@ bool grade_stall(const Situation& situation, Finding& finding) {
 
 std::optional<Frame> location_of(const std::shared_ptr<const Stack>& stack) {
   return stack && !stack->users.empty() ? std::optional(stack->users[0]) : std::nullopt;
+}
+
+std::optional<Frame> caller_of(const std::shared_ptr<const Stack>& stack) {
+  return stack ? stack->caller : std::nullopt;
 }
 
 std::string stack_command(const Situation& situation, const Rank* rank) {

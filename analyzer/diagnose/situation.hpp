@@ -31,7 +31,8 @@ struct Situation {
 };
 
 // Adds the rank to the side that is doing the same thing at the same place, or starts a new one.
-void add_side(std::vector<Side>& sides, int rank, std::string doing, std::optional<Frame> location);
+void add_side(std::vector<Side>& sides, int rank, std::string doing, std::optional<Frame> location,
+              std::optional<Frame> caller = {});
 // Adds each rank with the operation that holds it, and whom that operation lacks.
 void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks, Finding& finding);
 
@@ -40,6 +41,7 @@ void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks
 bool grade_stall(const Situation& situation, Finding& finding);
 
 std::optional<Frame> location_of(const std::shared_ptr<const Stack>& stack);
+std::optional<Frame> caller_of(const std::shared_ptr<const Stack>& stack);
 // A command that shows what a live rank is doing, or nothing.
 std::string stack_command(const Situation& situation, const Rank* rank);
 

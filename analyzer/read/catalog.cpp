@@ -107,8 +107,10 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
     case EntryKind::parameter:
       rank.parameters.try_emplace(entry.id, Parameter{.name = fields.text("name"),
                                                       .orphan = fields.number("orphan") != 0,
+                                                      .frozen = fields.number("frozen") != 0,
                                                       .optimizer = fields.number<std::uint64_t>("optimizer"),
                                                       .elements = fields.number<std::uint64_t>("elements"),
+                                                      .shard = fields.text("shard"),
                                                       .declared_by = fields.text("declared_by"),
                                                       .replicas = members(fields.text("replicas"), rank),
                                                       .stack = stack(fields.number("stack"))});

@@ -47,6 +47,18 @@ void add_values(const ring::Event& event, Operation& op, int world_size) {
   std::copy_n(event.values.begin(), count, values.begin() + event.offset);
 }
 
+// The earliest samples date a fault, and the latest show whether it lasts.
+void add_sample(const ring::Event& event, Rank& rank) {
+  constexpr std::ptrdiff_t kKeptAtEachEnd = 16;
+  const auto parameter = rank.parameters.find(static_cast<std::uint32_t>(event.subject));
+  if (parameter == rank.parameters.end()) return;
+  auto& samples = parameter->second.samples;
+  if (!samples.empty() && samples.back().update >= event.offset) return;
+  samples.push_back({event.offset, static_cast<std::uint32_t>(event.subject >> 32), event.value,
+                     std::bit_cast<Fingerprint>(event.values)});
+  if (std::ssize(samples) > 2 * kKeptAtEachEnd) samples.erase(samples.begin() + kKeptAtEachEnd);
+}
+
 void apply_probe(const Probe& probe, const ring::Totals& totals, Rank& rank) {
   rank.steps = totals.steps;
   rank.flags = totals.flags;
@@ -99,6 +111,7 @@ void RankDecoder::apply_record(const ring::Record& record, Rank& rank) {
   const Time time = time_of(event.time);
   if (event.type == issue)
     return insert(rank, decode(record.index + 1, std::bit_cast<ring::Issue>(record.payload)));
+  if (event.type == sample) return add_sample(event, rank);
   if (event.type == label) {
     rank.label = catalog_.label(event.subject);
     return;
@@ -121,6 +134,21 @@ void RankDecoder::apply_record(const ring::Record& record, Rank& rank) {
       op->ended = time;
     }
   }
+}
+
+// A few records may be missing only because their writers had not finished them.
+void RankDecoder::digest(const ring::Record& record, bool lost_some, Rank& rank) {
+  constexpr std::uint64_t kMostUnfinished = 64;
+  if (record.index < next_index_ && unfinished_.erase(record.index) == 0) return;
+  if (record.index > next_index_ &&
+      (lost_some || record.index - next_index_ + unfinished_.size() > kMostUnfinished)) {
+    digester_.note_loss(rank);
+    unfinished_.clear();
+  } else {
+    for (std::uint64_t index = next_index_; index < record.index; ++index) unfinished_.insert(index);
+  }
+  const auto event = std::bit_cast<ring::Event>(record.payload);
+  digester_.add(event, time_of(event.time), catalog_, rank);
 }
 
 void RankDecoder::apply_open(const std::vector<ring::Open>& table, Rank& rank) {
@@ -147,6 +175,7 @@ void RankDecoder::apply(const ring::Process& process, const Look& look, Rank& ra
   for (const ring::Record& record : look.reading.records) {
     if (record.index > next_index_ && (lost_some || rank.lost_records > 0))
       rank.whole_from = record.index + 1;
+    digest(record, lost_some, rank);
     next_index_ = std::max(next_index_, record.index + 1);
     apply_record(record, rank);
   }

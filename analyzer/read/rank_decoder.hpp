@@ -3,6 +3,7 @@
 #include <map>
 
 #include "analyzer/read/catalog.hpp"
+#include "analyzer/read/step_digester.hpp"
 #include "analyzer/read/trace_file.hpp"
 
 namespace doctor {
@@ -18,10 +19,13 @@ class RankDecoder {
  private:
   [[nodiscard]] Operation decode(std::uint64_t id, const ring::Issue& issue) const;
   void apply_record(const ring::Record& record, Rank& rank);
+  void digest(const ring::Record& record, bool lost_some, Rank& rank);
   void apply_open(const std::vector<ring::Open>& table, Rank& rank);
 
   Catalog catalog_;
+  StepDigester digester_;
   std::uint64_t next_index_ = 0;
+  std::set<std::uint64_t> unfinished_;  // indices below that, whose records have yet to come
   // Operations that had no room in the table of open ones, as their records show them.
   std::map<std::uint64_t, OpenOperation> unlisted_;
 };

@@ -27,6 +27,11 @@ RunFile decode(const Json& json) {
     run.facts.interrupted = Time(*time);
   run.facts.aborted = json.at("aborted");
   for (const Json& finding : json.at("findings")) run.findings.push_back(finding_from_json(finding));
+  for (const Json& source : json.value("sources", Json::array())) {
+    SourceLine& line = run.facts.sources[{source.at("file"), source.at("line")}];
+    line.text = source.at("text");
+    for (const Json& block : source.at("blocks")) line.blocks.push_back({block.at("line"), block.at("text")});
+  }
   return run;
 }
 
@@ -35,6 +40,14 @@ RunFile decode(const Json& json) {
 std::string encode_run_file(const RunFile& run) {
   Json findings = Json::array();
   for (const Finding& finding : run.findings) findings.push_back(finding_to_json(finding));
+  Json sources = Json::array();
+  for (const auto& [place, line] : run.facts.sources) {
+    Json blocks = Json::array();
+    for (const SourceLine::Block& block : line.blocks)
+      blocks.push_back({{"line", block.line}, {"text", block.text}});
+    sources.push_back(
+        {{"file", place.first}, {"line", place.second}, {"text", line.text}, {"blocks", blocks}});
+  }
   return dump({{"format", kDumpVersion},
                {"started_unix_ms", run.started},
                {"rings", run.rings},
@@ -42,7 +55,8 @@ std::string encode_run_file(const RunFile& run) {
                {"exit_status", or_null(run.facts.exit_status)},
                {"interrupted_ns", run.facts.interrupted ? Json(run.facts.interrupted->count()) : Json()},
                {"aborted", run.facts.aborted},
-               {"findings", findings}});
+               {"findings", findings},
+               {"sources", sources}});
 }
 
 RunFile read_run_file(const std::filesystem::path& path) {

@@ -10,8 +10,8 @@ namespace doctor {
 
 using Json = nlohmann::ordered_json;
 
-Json finding_to_json(const Finding& finding);
-// Throws Json::exception.
+Json finding_to_json(const Finding& finding, const Sources& sources = {});
+// Leaves out what matters only while a finding holds: its stacks and its cost. Throws Json::exception.
 Finding finding_from_json(const Json& json);
 
 // A job's text need not be valid UTF-8.

@@ -31,7 +31,7 @@ std::string report_json(const Report& report, const std::string& dump_folder) {
   Json findings = Json::array();
   std::map<std::pair<int, int>, const char*> roles;
   for (const Finding& finding : report.findings) {
-    findings.push_back(finding_to_json(finding));
+    findings.push_back(finding_to_json(finding, report.sources));
     if (finding.resolved) continue;
     for (const int rank : finding.culprit_ranks) roles[{finding.job, rank}] = "culprit";
     for (const int rank : finding.waiting_ranks) roles.emplace(std::pair(finding.job, rank), "waiting");

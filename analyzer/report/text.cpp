@@ -4,17 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 #include <span>
 
+#include "analyzer/report/tables.hpp"
 #include "analyzer/words.hpp"
 
 namespace doctor {
 namespace {
-
-constexpr std::size_t kMaxSides = 8;
-constexpr std::size_t kWidestAligned = 64;
 
 std::string shell_word(const std::string& text) {
   const bool plain = std::ranges::all_of(text, [](unsigned char c) {
@@ -27,45 +24,26 @@ std::string shell_word(const std::string& text) {
 }
 
 std::string title_of(const Finding& finding) {
-  if (finding.effect == Effect::wrong_data) return "WRONG DATA (proven)";
   const char* certainty = finding.certainty == Certainty::proven ? "proven" : "suspected";
+  if (finding.kind == FindingKind::straggler) return "SLOW RANK";
+  if (finding.kind == FindingKind::replica_drift) return fmt::format("REPLICA DRIFT ({})", certainty);
+  if (finding.kind == FindingKind::no_learning) return fmt::format("NO LEARNING ({})", certainty);
+  if (finding.effect == Effect::wrong_data) return "WRONG DATA (proven)";
   if (finding.effect == Effect::crash) return fmt::format("CRASH ({})", certainty);
   return fmt::format("{} ({}; no progress for {})", finding.effect == Effect::hang ? "HANG" : "STALL",
                      certainty, in_seconds(finding.blocked_for));
 }
 
-std::string place_of(const std::optional<Frame>& frame) {
-  if (!frame) return "";
-  return fmt::format("{}:{} in {}", std::filesystem::path(frame->file).filename().string(), frame->line,
-                     frame->function);
-}
-
-void add_sides(const Finding& finding, std::vector<std::string>& lines) {
-  const std::span shown(finding.sides.data(), std::min(finding.sides.size(), kMaxSides));
-  std::size_t ranks_width = 0;
-  std::size_t doing_width = 0;
-  for (const Side& side : shown) {
-    ranks_width = std::max(ranks_width, name_ranks(side.ranks).size());
-    if (side.doing.size() <= kWidestAligned) doing_width = std::max(doing_width, side.doing.size());
-  }
-  for (const Side& side : shown) {
-    lines.push_back(fmt::format("  {:{}}  {:{}}  {}", name_ranks(side.ranks), ranks_width, side.doing,
-                                doing_width, place_of(side.location)));
-  }
-  std::vector<int> rest;
-  for (std::size_t i = shown.size(); i < finding.sides.size(); ++i) {
-    rest.insert(rest.end(), finding.sides[i].ranks.begin(), finding.sides[i].ranks.end());
-  }
-  if (!rest.empty()) lines.push_back(fmt::format("  and {}, listed in the JSON report", name_ranks(rest)));
-}
-
-void add_finding(const Finding& finding, bool several_jobs, std::vector<std::string>& lines) {
+void add_finding(const Finding& finding, const Sources& sources, bool several_jobs, Lines& lines) {
   if (!lines.empty()) lines.emplace_back();
   const std::string job = several_jobs ? fmt::format(" in job {}", finding.job + 1) : "";
   lines.push_back(fmt::format("nccl-doctor: {}{}. {}", title_of(finding), job, finding.headline));
   lines.emplace_back();
-  add_sides(finding, lines);
-  lines.emplace_back();
+  for (const Lines& table : {sides_table(finding.sides), source_table(finding, sources),
+                             diff_table(finding.diff), stacks_table(finding.stacks)}) {
+    lines.insert(lines.end(), table.begin(), table.end());
+    if (!table.empty()) lines.emplace_back();
+  }
   lines.push_back(finding.summary);
   lines.push_back("Fix: " + finding.advice);
 }
@@ -90,9 +68,9 @@ std::string healthy_line(const Report& report) {
 std::string next_command(const Finding* first, const std::string& dump_folder) {
   if (first != nullptr && !first->next_command.empty()) return first->next_command;
   std::optional<Frame> place = first != nullptr ? first->location : std::nullopt;
-  // A missing rank got stuck somewhere after its own last line.
-  if (first != nullptr && first->kind == FindingKind::missing_rank && !first->sides.empty() &&
-      first->sides[0].location)
+  // Without its stack, we know only that a missing rank got stuck somewhere after its own last line.
+  if (first != nullptr && first->kind == FindingKind::missing_rank && first->stacks.empty() &&
+      !first->sides.empty() && first->sides[0].location)
     place = first->sides[0].location;
   if (place && !place->file.starts_with('<'))
     return fmt::format("less -N +{} {}", place->line, shell_word(place->file));
@@ -100,6 +78,11 @@ std::string next_command(const Finding* first, const std::string& dump_folder) {
 }
 
 std::string resolution_of(const Finding& finding) {
+  if (finding.kind == FindingKind::straggler)
+    return ranks_that(finding.culprit_ranks, "is no longer late.", "are no longer late.");
+  if (finding.kind == FindingKind::replica_drift)
+    return "The copies that had drifted apart are being averaged.";
+  if (finding.kind == FindingKind::no_learning) return "The optimizer's parameters now get gradients.";
   if (finding.effect == Effect::crash || finding.certainty == Certainty::proven) {
     return "The job was restarted after this: " + finding.headline;
   }
@@ -120,11 +103,14 @@ std::string report_text(const Report& report, const std::string& dump_folder) {
       resolved.push_back(resolution_of(finding));
       continue;
     }
-    add_finding(finding, several_jobs, lines);
+    add_finding(finding, report.sources, several_jobs, lines);
     if (first == nullptr) first = &finding;
   }
-  if (first == nullptr)
-    lines.push_back(report.verdict == Verdict::healthy ? healthy_line(report) : "nccl-doctor: inconclusive.");
+  if (report.verdict == Verdict::healthy) {
+    lines.push_back(healthy_line(report));
+  } else if (first == nullptr) {
+    lines.emplace_back("nccl-doctor: inconclusive.");
+  }
   if (resolved.size() > 1)
     resolved = {fmt::format("{} There were {} such before.", resolved[0], resolved.size() - 1)};
   for (const auto& more : {report.gaps, resolved, report.notes})

@@ -12,6 +12,10 @@ from .harmless import harmless
 
 # The module of ours whose patch() is given each of these, as soon as it has been executed.
 PATCHES = {
+    "torch": "modules",
+    "torch.distributed.fsdp._fully_shard._fsdp_state": "fsdp2",
+    "torch.distributed.fsdp.fully_sharded_data_parallel": "fsdp1",
+    "deepspeed.runtime.engine": "deepspeed",
     "torch.distributed.distributed_c10d": "groups",
     "torch.multiprocessing.spawn": "failures",
     "torch._dynamo.eval_frame": "dynamo",
@@ -21,6 +25,7 @@ PATCHES = {
 @harmless
 def _patch(module: ModuleType) -> None:
     importlib.import_module(f"{__package__}.{PATCHES[module.__name__]}").patch(module)
+    importlib.import_module(f"{__package__}.dynamo").hide_from_compiler()
 
 
 class _PatchOnImport:

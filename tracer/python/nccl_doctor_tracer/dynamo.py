@@ -20,7 +20,7 @@ def _code_of(scope: object) -> Iterator[CodeType]:
     for value in list(vars(scope).values()):
         if not (inspect.isfunction(value) or inspect.isclass(value)):
             continue
-        if value.__module__.startswith(f"{__package__}."):
+        if (value.__module__ or "").startswith(f"{__package__}."):
             yield from _code_of(value) if inspect.isclass(value) else _nested(inspect.unwrap(value).__code__)
 
 
@@ -33,5 +33,6 @@ def patch(eval_frame: ModuleType) -> None:
 
 def hide_from_compiler() -> None:
     """For our modules that were imported after Dynamo."""
-    if eval_frame := sys.modules.get("torch._dynamo.eval_frame"):
+    eval_frame = sys.modules.get("torch._dynamo.eval_frame")
+    if eval_frame is not None and hasattr(eval_frame, "skip_code"):  # it may be half imported
         patch(eval_frame)

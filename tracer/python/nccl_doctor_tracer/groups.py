@@ -25,8 +25,10 @@ BACKENDS = {"gloo": Backend.GLOO, "nccl": Backend.NCCL}
 Arguments = dict[str, Any]
 Fields = dict[str, object]
 
+before_destroying: list[Callable[[], object]] = []
 
-def _as_runs(members: Sequence[int]) -> str:
+
+def as_runs(members: Sequence[int]) -> str:
     """`first:count:stride` runs, so that a world of any size takes a few bytes."""
     runs: list[list[int]] = []
     for member in members:
@@ -60,7 +62,7 @@ class Groups:
         self._bound: dict[int, set[int]] = {}  # entries, by the ProcessGroup's address
 
     def _add(self, name: str, description: str | None, members: Sequence[int], is_member: bool = True) -> int:
-        runs = _as_runs(members)
+        runs = as_runs(members)
         fields: Fields = {
             "world": self._world,
             "name": name,
@@ -166,9 +168,8 @@ class Groups:
         return group
 
     def destroy_process_group(self, call: Callable[[], Any], arguments: Arguments) -> Any:
-        from .waits import let_callbacks_run
-
-        let_callbacks_run()
+        for hook in before_destroying:
+            hook()
         for address in self.leave(arguments) or ():
             for device in (False, True):
                 ring.bind_group(address, device, 0, Backend.OTHER)

@@ -3,7 +3,7 @@
 import functools
 import os
 
-from . import dynamo, exits, native, steps, threads
+from . import ddp, dynamo, exits, native, phases, steps, threads
 
 
 @functools.cache
@@ -16,6 +16,8 @@ def install_hooks() -> str:
 
         portable.register_kernels()
         tracer = "portable"
+    phases.watch_phases()
+    ddp.watch_ddp()
     steps.count_steps()
     exits.record_immediate_exits()
     threads.watch_threads()

@@ -2,7 +2,18 @@
 
 import ctypes
 import os
-from ctypes import POINTER, c_bool, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_uint64
+from ctypes import (
+    POINTER,
+    c_bool,
+    c_char_p,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
 
@@ -49,6 +60,10 @@ finish = _function("finish", None, c_uint64, c_uint8)
 withdraw = _function("withdraw", None, c_uint64, POINTER(Call))
 close = _function("close", None, c_uint64)
 count_received = _function("count_received", None, c_uint32, c_int32, c_int32)
+label_operations = _function("label_operations", None, c_uint32)
+mark_phase = _function("mark_phase", None, c_uint32, c_uint8, c_uint32, c_uint64)
+sample = _function("sample", None, c_uint32, c_uint32, c_uint32, c_bool, c_void_p, c_void_p)
+steps = _function("steps", c_uint64)
 set_flags = _function("set_flags", None, c_uint64)
 count_step = _function("count_step", None)
 record_exit = _function("record_exit", None, c_int32)

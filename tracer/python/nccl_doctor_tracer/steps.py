@@ -1,22 +1,29 @@
 """Counts optimizer steps."""
 
+import os
 from typing import Any
 
-import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.compiler import is_compiling
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
-from . import ring
+from . import ddp, phases, ring, samples
+from .harmless import harmless
+
+SAMPLING = os.environ.get("NCCL_DOCTOR_FINGERPRINTS") != "off"
 
 # A training step may call several optimizers, side by side or one inside another. We count those of
 # one, the leader, until another steps twice without it.
 _leader = 0
 _since_leader: set[int] = set()
+_inside_framework_step = False
 
 
-def _after_step(optimizer: object, *_: Any) -> None:
+def _count(optimizer: object) -> None:
     global _leader
-    if torch.compiler.is_compiling():  # counting would break the graph, which fullgraph=True forbids
-        return
     identity = id(optimizer)
     if identity in _since_leader:
         ring.count_step()
@@ -28,5 +35,54 @@ def _after_step(optimizer: object, *_: Any) -> None:
     ring.count_step()
 
 
+@harmless
+def _begin_step(optimizer: object) -> None:
+    phases.begin("optimizer")
+    if SAMPLING:
+        samples.sampler_of(optimizer).before_step(optimizer)
+
+
+@harmless
+def _end_step(optimizer: object) -> None:
+    ddp.note_step()
+    if SAMPLING:
+        samples.sampler_of(optimizer).after_step(optimizer)
+
+
+# Under torch.compile, either hook would break the graph, which fullgraph=True forbids.
+def _before_step(optimizer: object, *_: Any) -> None:
+    if not is_compiling():
+        _begin_step(optimizer)
+
+
+def _after_step(optimizer: object, *_: Any) -> None:
+    if is_compiling():
+        return
+    _end_step(optimizer)
+    if not _inside_framework_step:
+        phases.end()
+        _count(optimizer)
+
+
+def count_as_one_step(owner: object, name: str) -> None:
+    """For a framework whose step runs an optimizer several times, or one that is not PyTorch's."""
+
+    def enter(*_: object) -> None:
+        global _inside_framework_step
+        _inside_framework_step = True
+        phases.begin("optimizer")
+
+    def leave(*_: object) -> None:
+        global _inside_framework_step
+        _inside_framework_step = False
+        phases.end()
+        ring.count_step()
+
+    phases.watch(owner, name, enter, leave)
+
+
 def count_steps() -> None:
+    register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
+    if SAMPLING:
+        phases.watch(Optimizer, "__init__", after=samples.note_new_optimizer)

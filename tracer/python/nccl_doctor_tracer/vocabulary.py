@@ -30,6 +30,9 @@ class Entry:
     GROUP = 4
     GROUP_END = 5
     EXCEPTION = 6
+    LABEL = 7
+    PARAMETER = 8
+    REMARK = 9
 
 
 class Outcome:
@@ -49,7 +52,13 @@ class OpenFlag:
     UNWATCHED = 16
 
 
+class LabelFlag:
+    BEGINS = 1
+    DATA_RAN_OUT = 2
+
+
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "bool")
 ANY_PEER = -1
+SAMPLED_VALUES = 64
 USER_THREADS = 4
 OPERATION_MISSED = 16

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from . import ring
+from . import groups, ring
 from .harmless import harmless
 from .vocabulary import ANY_PEER, Kind, OpenFlag, OpFlag, Outcome
 
@@ -89,12 +89,10 @@ def _mark_unwatched(watch: Watch, through_future: bool) -> None:
 
 _get_future = dist.Work.get_future
 _lacks_future: set[int] = set()
-_any_tracked = False
 
 
 def _track(work: Any, watch: Watch, operator: int) -> None:
     """Only Gloo's futures on the CPU mean "finished", and its sends and receives have none."""
-    global _any_tracked
     if (
         watch.call.flags != OpFlag.GLOO
         or watch.call.kind in (Kind.SEND, Kind.RECV)
@@ -106,7 +104,7 @@ def _track(work: Any, watch: Watch, operator: int) -> None:
     except RuntimeError:
         _lacks_future.add(operator)
         return
-    watch.tracked = _any_tracked = True
+    watch.tracked = True
     _unreported[watch.ticket] = future
     future.add_done_callback(watch.report)
 
@@ -168,8 +166,7 @@ def let_callbacks_run() -> None:
     deadline = time.monotonic() + 1
     while any(future.done() for future in list(_unreported.values())) and time.monotonic() < deadline:
         time.sleep(0.001)
-    if _any_tracked:
-        time.sleep(0.01)  # a thread takes the GIL once more, to free the callback
+    time.sleep(0.01)  # a thread takes the GIL once more, to free the callback
 
 
 def patch_work() -> None:
@@ -178,3 +175,4 @@ def patch_work() -> None:
     work.get_future = _patched_poll(work.get_future, through_future=True)
     work.is_completed = _patched_poll(work.is_completed, through_future=False)
     atexit.register(let_callbacks_run)
+    groups.before_destroying.append(let_callbacks_run)

@@ -6,16 +6,17 @@
 // modules differ, an earlier pass that ran them all says which of them was due.
 #pragma once
 
-#include "analyzer/matching.hpp"
+#include "analyzer/cause/lineup.hpp"
 
 namespace doctor {
 
 struct Skip {
-  std::optional<Label> due;           // empty if no earlier pass tells, and then nobody is named
-  std::vector<Suspect> parties;       // the conflict's, in its order, each with what it issued there
-  std::vector<std::size_t> skippers;  // indices into `parties`
+  std::size_t row = 0;
+  std::optional<Label> module;        // empty if no earlier pass tells, and then nobody is named
+  bool is_new = false;                // no earlier pass ran it, and the culprits are the few that now do
+  std::vector<std::size_t> culprits;  // indices into the lineup's ranks
 };
 
-std::optional<Skip> find_skipped_module(const Conflict& conflict);
+std::optional<Skip> find_skipped_module(const Lineup& lineup);
 
 }  // namespace doctor

@@ -1,0 +1,161 @@
+#include "analyzer/cause/advice.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+namespace doctor {
+namespace {
+
+using enum Pattern;
+using namespace trait;
+
+constexpr auto kNames = std::to_array<std::string_view>(
+    {"unpadded_gather", "uneven_batches", "left_loop_early", "unequal_forwards", "skipped_module",
+     "rank_only_collective", "local_decision", "dropped_batch", "unused_parameter", "checkpoint_find_unused",
+     "group_on_some_ranks", "send_recv_order", "group_order", "stale_optimizer"});
+
+struct Fix {
+  Pattern pattern;
+  Traits framework;  // zero for any
+  std::string_view text;
+};
+
+// The first that fits is given, so a framework stands before those that it is built on.
+constexpr auto kFixes = std::to_array<Fix>({
+    {unpadded_gather, kBundledTrainer,
+     "Exchange counts instead of logits, or use --packing true, so that every rank's batch has one length."},
+    {unpadded_gather, kLightning,
+     "Pad the tensor to one size on every rank before self.all_gather, or reduce it to a scalar and use "
+     "self.log(..., sync_dist=True)."},
+    {unpadded_gather, kAccelerate,
+     "Call accelerator.pad_across_processes on the tensor before gathering it, or reduce it to a scalar "
+     "first."},
+    {unpadded_gather, 0, "Pad the tensor to one size on every rank, or reduce it to a scalar first."},
+
+    {uneven_batches, kBundledTrainer,
+     "Run a filler batch on a rank that has no rows left, so that every rank takes every step."},
+    {uneven_batches, kLightning,
+     "Give every rank the same number of batches: shard an IterableDataset evenly, or set "
+     "limit_train_batches and limit_val_batches to the shortest shard."},
+    {uneven_batches, kTransformers,
+     "Give every rank the same number of batches: set max_steps to what the shortest shard allows, or let "
+     "the Trainer shard the dataset, with dataloader_drop_last=True."},
+    {uneven_batches, kAccelerate,
+     "Give every rank the same number of batches: let accelerator.prepare shard the DataLoader, or train "
+     "under accelerator.join_uneven_inputs."},
+    {uneven_batches, kDeepSpeed | kFsdp,
+     "Give every rank the same number of batches: use DistributedSampler, or all_reduce a flag that says who "
+     "has one left and stop together."},
+    {uneven_batches, 0,
+     "Give every rank the same number of batches, as DistributedSampler does, or train under `with "
+     "model.join():`."},
+
+    {left_loop_early, kLightning,
+     "Every rank must stop at the same step. If the shards differ in length, set limit_train_batches. If a "
+     "rank stops on its own metric, agree first with trainer.strategy.reduce_boolean_decision."},
+    {left_loop_early, kTransformers,
+     "Every rank must stop at the same step. If a callback sets should_training_stop, decide from a value "
+     "that all ranks share. If the shards differ in length, set max_steps."},
+    {left_loop_early, kAccelerate,
+     "Every rank must stop at the same step. If a rank stops on its own metric, use accelerator.set_trigger "
+     "and check_trigger. If the shards differ in length, use accelerator.join_uneven_inputs."},
+    {left_loop_early, 0,
+     "Every rank must go round the loop equally often. If the ranks have uneven numbers of batches, even "
+     "them out, or under DDP use `with model.join():`. If a rank stops on a condition of its own, all_reduce "
+     "that decision first."},
+
+    {unequal_forwards, kGenerating,
+     "Pass synced_gpus=True to generate, and call it equally often on every rank."},
+    {unequal_forwards, 0,
+     "A sharded model needs every rank in every forward. Let a rank that has finished run dummy forwards "
+     "until an all_reduce shows that all have."},
+
+    {skipped_module, kBundledTrainer,
+     "Run the module on every rank, even with no input, or shard its parent as one unit with --leaf_modules "
+     "moe."},
+    {skipped_module, kDeepSpeed,
+     "Make its parent a leaf with deepspeed.utils.set_z3_leaf_modules(model, [ParentClass]), or run the "
+     "module on every rank, even with no input."},
+    {skipped_module, kFsdp,
+     "Run the module on every rank, with an empty or dummy input that reaches the loss, or shard its parent "
+     "as one FSDP unit."},
+    {skipped_module, 0,
+     "Run the module on every rank, even with no input, or shard its parent as one leaf module."},
+
+    {rank_only_collective, kLightning,
+     "Make that call on every rank, outside is_global_zero and rank_zero_only. To log on rank 0 alone, pass "
+     "rank_zero_only=True without sync_dist."},
+    {rank_only_collective, kTransformers,
+     "Make that call on every rank, and keep only the printing or writing under is_world_process_zero."},
+    {rank_only_collective, kAccelerate,
+     "Make that call on every rank, and keep only the printing or writing under is_main_process. save_state "
+     "and get_state_dict need every rank."},
+    {rank_only_collective, kDeepSpeed,
+     "Make that call on every rank, and keep only the printing or writing under the rank test. "
+     "save_checkpoint needs every rank."},
+    {rank_only_collective, 0,
+     "Make that call on every rank, and keep only the printing or writing under the rank test."},
+
+    {local_decision, kLightning,
+     "Make every rank decide alike: log the metric with sync_dist=True, or use "
+     "trainer.strategy.reduce_boolean_decision."},
+    {local_decision, kAccelerate,
+     "Make every rank decide alike: accelerator.reduce the value that the condition tests, or use "
+     "set_trigger and check_trigger."},
+    {local_decision, 0,
+     "Make every rank decide alike: all_reduce the value that the condition tests, or issue the collective "
+     "on both paths."},
+
+    {dropped_batch, kLightning,
+     "Do not return None from training_step on one rank alone. Agree with "
+     "trainer.strategy.reduce_boolean_decision, and skip on every rank or on none."},
+    {dropped_batch, kAccelerate,
+     "Skip on every rank or on none: accelerator.reduce a flag first, and let all ranks act on it."},
+    {dropped_batch, 0,
+     "Skip on every rank or on none: all_reduce a flag first, and let all ranks act on it."},
+
+    {unused_parameter, kLightning,
+     "Use strategy=\"ddp_find_unused_parameters_true\", or make every parameter reach the loss on every "
+     "rank."},
+    {unused_parameter, kTransformers,
+     "Set ddp_find_unused_parameters=True, or make every parameter reach the loss on every rank."},
+    {unused_parameter, kAccelerate,
+     "Pass DistributedDataParallelKwargs(find_unused_parameters=True) in the Accelerator's kwargs_handlers, "
+     "or make every parameter reach the loss on every rank."},
+    {unused_parameter, 0,
+     "Pass find_unused_parameters=True to DistributedDataParallel, or make every parameter reach the loss on "
+     "every rank."},
+
+    {checkpoint_find_unused, kBundledTrainer,
+     "Use --ddp_find_unused_parameters false with --gradient_checkpointing."},
+    {checkpoint_find_unused, kLightning,
+     "Checkpoint with use_reentrant=False, or use strategy=\"ddp\", which has find_unused_parameters off."},
+    {checkpoint_find_unused, kTransformers,
+     "Set ddp_find_unused_parameters=False, or gradient_checkpointing_kwargs={\"use_reentrant\": False}."},
+    {checkpoint_find_unused, 0, "Checkpoint with use_reentrant=False, or turn find_unused_parameters off."},
+
+    {group_on_some_ranks, 0,
+     "Call new_group on every rank, in the same order, even on ranks that are not its members."},
+    {send_recv_order, 0,
+     "Order the calls so that each send meets its recv, or post both with batch_isend_irecv."},
+    {group_order, 0, "Enter overlapping groups in the same order on every rank, and skip none."},
+
+    {stale_optimizer, kBundledTrainer,
+     "Build the optimizer from the parallel strategy's own parameters, after the model has been split."},
+    {stale_optimizer, 0,
+     "Build the optimizer after every step that wraps, shards or resizes the model. replicate() over tensor "
+     "parallelism swaps the parameters at the first forward: use fully_shard on the data-parallel mesh "
+     "instead."},
+});
+
+}  // namespace
+
+void advise(Pattern pattern, Traits traits, Finding& finding) {
+  finding.pattern = kNames.at(static_cast<std::size_t>(pattern));
+  finding.advice = std::ranges::find_if(kFixes, [&](const Fix& fix) {
+                     return fix.pattern == pattern && (fix.framework == 0 || (fix.framework & traits) != 0);
+                   })->text;
+}
+
+}  // namespace doctor

@@ -1,0 +1,28 @@
+// The known mistakes, and the fix for each in the user's own framework.
+#pragma once
+
+#include "analyzer/finding.hpp"
+
+namespace doctor {
+
+enum class Pattern : std::uint8_t {
+  unpadded_gather,
+  uneven_batches,
+  left_loop_early,
+  unequal_forwards,
+  skipped_module,
+  rank_only_collective,
+  local_decision,
+  dropped_batch,
+  unused_parameter,
+  checkpoint_find_unused,
+  group_on_some_ranks,
+  send_recv_order,
+  group_order,
+  stale_optimizer,
+};
+
+// Sets the finding's pattern and advice. `traits` are a rank's, and tell which frameworks the job uses.
+void advise(Pattern pattern, Traits traits, Finding& finding);
+
+}  // namespace doctor

@@ -1,0 +1,129 @@
+#include "analyzer/cause/dropped_batch.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "analyzer/cause/advice.hpp"
+#include "analyzer/diagnose/situation.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+std::int64_t surplus(const StepDigest& digest, Phase phase) {
+  return std::int64_t{digest.begun[phase]} - digest.begun[Phase::backward];
+}
+
+// A model that no wrapper holds marks no forwards, but one more of them shows in the size of the graph.
+bool built_one_graph_more(const StepDigest& own, const StepDigest& theirs) {
+  if (own.begun[Phase::forward] != 0 || theirs.graph_nodes == 0 || own.graph_nodes <= theirs.graph_nodes)
+    return false;
+  const double graphs = static_cast<double>(own.graph_nodes - theirs.graph_nodes) *
+                        theirs.begun[Phase::backward] / static_cast<double>(theirs.graph_nodes);
+  return graphs > 0.5 && graphs < 1.2;
+}
+
+struct Tally {
+  std::size_t dropped = 0;
+  const StepDigest* first = nullptr;
+  bool ran_forward = false;
+};
+
+// The steps in which `rank` dropped a batch and `peer` did not, if otherwise the two are alike.
+Tally tally(const Rank& rank, const Rank& peer) {
+  Tally marked;
+  Tally by_graph;
+  std::size_t compared = 0;
+  std::size_t graphs_differ = 0;
+  const auto count = [](Tally& into, const StepDigest& digest, bool ran_forward) {
+    if (into.dropped++ == 0) into = {1, &digest, ran_forward};
+  };
+  for (const StepDigest& own : rank.digests) {
+    const StepDigest* theirs = find_digest(peer, own.step);
+    if (theirs == nullptr) continue;
+    ++compared;
+    // In a step that is not over, a backward may be yet to come.
+    const bool over = own.step < std::min(rank.steps, peer.steps);
+    const bool forward = surplus(own, Phase::forward) > surplus(*theirs, Phase::forward) &&
+                         own.begun[Phase::forward] > 0 &&
+                         (over || own.begun[Phase::forward] > std::max(theirs->begun[Phase::forward], 1U));
+    const bool batch = over && surplus(own, Phase::data) > surplus(*theirs, Phase::data) &&
+                       own.begun[Phase::data] > 0 &&
+                       own.begun[Phase::inference] == theirs->begun[Phase::inference];
+    if (forward || batch) count(marked, own, forward);
+    if (over && built_one_graph_more(own, *theirs)) {
+      count(by_graph, own, true);
+    } else if (over && own.step > 0 && own.graph_nodes != theirs->graph_nodes &&
+               !built_one_graph_more(*theirs, own)) {
+      ++graphs_differ;
+    }
+  }
+  const Tally found = marked.dropped == 0 && graphs_differ == 0 ? by_graph : marked;
+  return 2 * found.dropped <= std::max<std::size_t>(compared, 2) ? found : Tally{};
+}
+
+std::string describe_step(const StepDigest& digest, bool with_graph) {
+  std::vector<std::string> parts;
+  const auto add = [&](std::uint64_t count, std::string_view one, std::string_view several) {
+    if (count != 0) parts.push_back(fmt::format("{} {}", count, count == 1 ? one : several));
+  };
+  add(digest.begun[Phase::data], "batch", "batches");
+  add(digest.begun[Phase::forward], "forward", "forwards");
+  if (with_graph) add(digest.graph_nodes, "autograd node", "autograd nodes");
+  add(digest.begun[Phase::backward], "backward", "backwards");
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+Diff diff_of(const Rank& rank, const Rank& peer, const StepDigest& origin) {
+  Diff diff{.rank = rank.number(), .peer = peer.number()};
+  const bool with_graph = origin.begun[Phase::forward] == 0;
+  for (std::uint64_t step = origin.step - std::min<std::uint64_t>(origin.step, 1); step <= origin.step + 1;
+       ++step) {
+    const StepDigest* own = find_digest(rank, step);
+    const StepDigest* theirs = find_digest(peer, step);
+    if (own != nullptr && theirs != nullptr && (step <= origin.step || step < rank.steps))
+      diff.rows.push_back({fmt::format("step {}", step), describe_step(*own, with_graph),
+                           describe_step(*theirs, with_graph)});
+  }
+  return diff;
+}
+
+}  // namespace
+
+std::optional<Drop> find_dropped_batch(const std::vector<const Rank*>& ahead,
+                                       const std::vector<const Rank*>& others) {
+  if (ahead.empty() || others.empty()) return std::nullopt;
+  for (const Rank* other : others) {
+    if (tally(*ahead[0], *other).dropped <= tally(*other, *ahead[0]).dropped) return std::nullopt;
+  }
+  std::optional<Drop> drop;
+  for (const Rank* rank : ahead) {
+    const Tally own = tally(*rank, *others[0]);
+    if (own.dropped <= tally(*others[0], *rank).dropped) return std::nullopt;
+    if (!drop || own.first->step < drop->digest->step) drop = {rank, own.first, own.ran_forward};
+  }
+  drop->diff = diff_of(*drop->rank, *others[0], *drop->digest);
+  return drop;
+}
+
+void explain_drop(const Drop& drop, Finding& finding) {
+  const std::uint64_t step = drop.digest->step;
+  finding.step = step;
+  finding.diff = drop.diff;
+  finding.label = Label{drop.ran_forward ? "forward" : "data"};
+  if (const auto line = location_of(drop.digest->forward)) finding.location = line;
+  finding.headline = fmt::format("{} at step {}.", ranks_that(finding.culprit_ranks, "diverged"), step);
+  finding.summary =
+      fmt::format("Rank {} skipped a batch at step {}: it {} and ran no backward for it.",
+                  drop.rank->number(), step, drop.ran_forward ? "ran the forward" : "took the batch");
+  if (finding.blocked_step > step) {
+    finding.summary +=
+        fmt::format(" From there on it was a batch ahead of the others, until the job blocked at step {}.",
+                    *finding.blocked_step);
+  }
+  advise(Pattern::dropped_batch, drop.rank->traits, finding);
+}
+
+}  // namespace doctor

@@ -1,0 +1,128 @@
+// The optimizer steps, and its parameters neither get a gradient nor change.
+//
+// That is normal for some of them: frozen layers, an unused head, a discriminator that has yet to start.
+// It is a fault when it holds for all that a job updates, or for a tensor that has left the model.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "analyzer/cause/advice.hpp"
+#include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+// In optimizer steps. A few may pass without a gradient while a buffer fills.
+constexpr std::uint32_t kSuspectAfter = 3;
+constexpr std::uint32_t kSureAfter = 15;
+
+struct Idle {
+  const Rank* rank = nullptr;
+  const Parameter* parameter = nullptr;
+  const ParameterSample* since = nullptr;
+  std::uint32_t steps = 0;
+};
+
+// Its latest run of samples with no gradient and no change.
+Idle idleness_of(const Rank& rank, const Parameter& parameter) {
+  Idle idle{&rank, &parameter};
+  for (const ParameterSample& sample : parameter.samples | std::views::reverse) {
+    const ParameterSample& latest = parameter.samples.back();
+    if (sample.has(sample_flag::kHasGradient) || sample.fingerprint.hash != latest.fingerprint.hash) break;
+    idle.since = &sample;
+    idle.steps = latest.update - sample.update;
+  }
+  return idle;
+}
+
+struct Census {
+  std::vector<Idle> orphans;
+  std::vector<Idle> idle;
+  bool learns = false;
+};
+
+Census census_of(const Rank& rank) {
+  Census census;
+  for (const Parameter& parameter : rank.parameters | std::views::values) {
+    const Idle idle = idleness_of(rank, parameter);
+    if (idle.steps < kSuspectAfter) {
+      census.learns = true;
+    } else {
+      (parameter.orphan && !parameter.frozen ? census.orphans : census.idle).push_back(idle);
+    }
+  }
+  return census;
+}
+
+void explain(const Idle& first, std::size_t count, Finding& finding) {
+  const Parameter& parameter = *first.parameter;
+  finding.summary = fmt::format("{} has had no gradient and has not changed since step {}.", parameter.name,
+                                first.since->step);
+  if (count > 1)
+    finding.summary +=
+        fmt::format(" Nor {} {} more of the optimizer's parameters.", count == 2 ? "has" : "have", count - 1);
+  if (parameter.orphan) {
+    finding.summary +=
+        " The model no longer holds that tensor: it was replaced after the optimizer had taken it.";
+    advise(Pattern::stale_optimizer, first.rank->traits, finding);
+  } else if (parameter.frozen) {
+    finding.advice =
+        "Every parameter that the optimizer holds is frozen. Build it after adding adapters or unfreezing "
+        "layers.";
+  } else {
+    finding.advice =
+        "Check that backward runs before the optimizer's step, that zero_grad does not come between them, "
+        "and that the optimizer holds the parameters of the model that computes the loss.";
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose_no_learning(const Situation& situation) {
+  std::map<int, Census> censuses;
+  for (const auto& [number, rank] : situation.job.ranks) censuses[number] = census_of(*rank);
+  const bool anyone_learns = std::ranges::any_of(censuses | std::views::values, &Census::learns);
+
+  std::vector<int> ranks;
+  const std::vector<Idle>* shown = nullptr;
+  for (const auto& [number, census] : censuses) {
+    // A pipeline stage may be frozen whole.
+    const bool all_idle =
+        !census.learns && !census.idle.empty() && !(anyone_learns && census.idle[0].parameter->frozen);
+    if (census.orphans.empty() && !all_idle) continue;
+    ranks.push_back(number);
+    if (shown == nullptr) shown = census.orphans.empty() ? &census.idle : &census.orphans;
+  }
+  if (shown == nullptr) return {};
+  // It dates from when the last of them stopped.
+  const Idle& first =
+      *std::ranges::max_element(*shown, {}, [](const Idle& idle) { return idle.since->step; });
+  const bool sure = first.steps >= kSureAfter || first.parameter->orphan || situation.run.over();
+  if (!sure && first.since->update > 1) return {};
+
+  Finding finding{.kind = FindingKind::no_learning,
+                  .severity = sure ? Severity::error : Severity::warning,
+                  .certainty = first.parameter->orphan ? Certainty::proven : Certainty::suspected,
+                  .effect = Effect::wrong_data,
+                  .step = first.since->step,
+                  .location = location_of(first.parameter->stack),
+                  .parameter = first.parameter->name,
+                  .key = "no learning"};
+  const bool everywhere = !anyone_learns || std::ssize(ranks) == situation.job.size;
+  // A rank that is merely behind has too few samples to tell.
+  const bool others_tell =
+      std::ranges::all_of(situation.job.ranks | std::views::values,
+                          [&](const Rank* rank) { return rank->steps >= first.rank->steps; });
+  if (!everywhere && !others_tell) return {};
+  if (!everywhere) finding.culprit_ranks = ranks;
+  finding.headline = fmt::format(
+      "The optimizer steps{}, but {} no gradient, from step {}.",
+      everywhere ? "" : " on " + name_ranks(ranks),
+      censuses[ranks[0]].learns ? "some of its parameters get" : "its parameters get", first.since->step);
+  explain(first, shown->size(), finding);
+  return {finding};
+}
+
+}  // namespace doctor

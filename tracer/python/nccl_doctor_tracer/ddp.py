@@ -1,0 +1,85 @@
+"""Sees DistributedDataParallel's forwards, and what its reducer is left waiting for."""
+
+import re
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from . import phases
+from .remarks import remark
+
+# A job that runs two backwards for one forward leaves the reducer waiting in between, every step.
+MAX_UNREDUCED_REMARKS = 3
+
+
+@dataclass
+class _State:
+    armed: bool = False  # the next backward is to reduce the gradients
+    forwards: int = 0  # since the last optimizer step
+    synced_forwards: int = 0
+    unreduced_remarks: int = 0
+    said_local_steps: bool = False
+
+
+_states: "weakref.WeakKeyDictionary[Any, _State]" = weakref.WeakKeyDictionary()
+
+
+def wrappers() -> list[Any]:
+    return [ddp for ddp in _states if hasattr(ddp, "reducer")]
+
+
+def _created(ddp: Any, *_: object) -> None:
+    _states[ddp] = _State()
+    if getattr(ddp, "find_unused_parameters", False):
+        remark("find_unused_parameters")
+
+
+def _begin_forward(ddp: Any, *_: object) -> None:
+    phases.begin_forward()
+    if torch.is_grad_enabled() and (state := _states.get(ddp)):
+        state.armed = ddp.require_backward_grad_sync
+        state.forwards += 1
+        state.synced_forwards += state.armed
+
+
+def _unreduced_names(ddp: Any, error: RuntimeError) -> str:
+    """The reducer counts the parameters that it was given, and tells only in its error which it lacks."""
+    listed = re.search(r"Parameter indices which did not receive grad for rank \d+:([ \d]+)", str(error))
+    names = [
+        name
+        for name, parameter in ddp.module.named_parameters()
+        if parameter.requires_grad and name not in ddp.parameters_to_ignore
+    ]
+    indices = map(int, listed[1].split() if listed else ())
+    return " ".join(names[index] for index in indices if index < len(names))
+
+
+def _check_reductions() -> None:
+    for ddp, state in list(_states.items()):
+        if state.armed and state.unreduced_remarks < MAX_UNREDUCED_REMARKS:
+            state.armed = False
+            try:
+                ddp.reducer._check_reducer_finalized()
+            except RuntimeError as error:
+                state.unreduced_remarks += 1
+                remark("unreduced", _unreduced_names(ddp, error))
+
+
+def note_step() -> None:
+    """Copies may differ by design, until they are averaged, if the job keeps DDP from reducing."""
+    for ddp, state in list(_states.items()):
+        unsynced = state.forwards > 0 and state.synced_forwards == 0
+        if not state.said_local_steps and (unsynced or getattr(ddp, "_comm_hooks", None)):
+            state.said_local_steps = True
+            remark("no_sync" if unsynced else "comm_hook")
+        state.forwards = state.synced_forwards = 0
+
+
+def watch_ddp() -> None:
+    phases.watch(DistributedDataParallel, "__init__", after=_created)
+    phases.watch(DistributedDataParallel, "_pre_forward", before=_begin_forward)
+    phases.watch(DistributedDataParallel, "_post_forward", after=phases.end)
+    phases.after_backward.append(_check_reductions)

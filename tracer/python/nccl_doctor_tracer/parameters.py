@@ -1,0 +1,99 @@
+"""Describes an optimizer's parameters: their names, and which ranks are meant to hold the same values.
+
+Parameters are known by id alone, because a tensor that has a weak reference cannot be swapped.
+"""
+
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from . import ddp, modules
+from .groups import as_runs
+
+Fields = dict[str, object]
+
+
+class Home(NamedTuple):
+    root: "weakref.ref[torch.nn.Module]"
+    name: str
+
+
+def held_by(optimizer: Any) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def find_homes(parameters: list[torch.Tensor]) -> dict[int, Home]:
+    wanted = set(map(id, parameters))
+    homes: dict[int, Home] = {}
+    for root in modules.roots():
+        for name, parameter in torch.nn.Module.named_parameters(root):
+            if id(parameter) in wanted:
+                homes.setdefault(id(parameter), Home(weakref.ref(root), modules.plain_name(name)))
+    return homes
+
+
+def is_dtensor(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def _replicas_on_mesh(tensor: Any) -> Fields:
+    mesh, placements = tensor.device_mesh, tensor.placements
+    place = mesh.get_coordinate()
+    if place is None or any(placement.is_partial() for placement in placements):
+        return {"declared_by": "local"}
+    index = tuple(
+        slice(None) if how.is_replicate() else at for how, at in zip(placements, place, strict=True)
+    )
+    shard = " ".join(str(at) for at in index if isinstance(at, int))
+    return {
+        "declared_by": "mesh",
+        "replicas": as_runs(sorted(mesh.mesh[index].flatten().tolist())),
+        "shard": shard,
+    }
+
+
+def _replicas_under_ddp() -> dict[int, Fields]:
+    declared: dict[int, Fields] = {}
+    for wrapper in ddp.wrappers():
+        members = as_runs(sorted(dist.get_process_group_ranks(wrapper.process_group)))
+        for name, parameter in wrapper.module.named_parameters():
+            ignored = name in wrapper.parameters_to_ignore
+            declared[id(parameter)] = (
+                {"declared_by": "local"} if ignored else {"declared_by": "ddp", "replicas": members}
+            )
+    return declared
+
+
+def _orphans(held: list[torch.Tensor], homes: dict[int, Home]) -> set[int]:
+    """Those that have left their model, while it has trainable parameters that the optimizer lacks."""
+    orphans: set[int] = set()
+    for reference in {id(home.root()): home.root for home in homes.values()}.values():
+        if (root := reference()) is None:
+            continue
+        present = {id(parameter): parameter for parameter in torch.nn.Module.parameters(root)}
+        if any(present[key].requires_grad for key in present.keys() - set(map(id, held))):
+            orphans |= {key for key, home in homes.items() if home.root() is root and key not in present}
+    return orphans
+
+
+def describe(optimizer: Any, chosen: list[torch.Tensor], first_homes: dict[int, Home]) -> list[Fields]:
+    """`first_homes` are from when the optimizer was built."""
+    held = held_by(optimizer)
+    homes = find_homes(held) | first_homes
+    orphans = _orphans(held, first_homes)
+    under_ddp = _replicas_under_ddp()
+    described = []
+    for index, parameter in enumerate(chosen):
+        key = id(parameter)
+        fields: Fields = {
+            "name": homes[key].name if key in homes else f"parameter {index}",
+            "orphan": int(key in orphans),
+            "frozen": int(not parameter.requires_grad),
+        }
+        described.append(
+            fields | (_replicas_on_mesh(parameter) if is_dtensor(parameter) else under_ddp.get(key, {}))
+        )
+    return described
