@@ -17,7 +17,7 @@ bool has_settled(const Finding& finding, Duration known_for) {
 
 bool says_more(const Finding& finding, const Finding& told) {
   return finding.culprit_ranks != told.culprit_ranks || finding.severity != told.severity ||
-         finding.certainty != told.certainty;
+         finding.certainty != told.certainty || (told.stacks.empty() && !finding.stacks.empty());
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 
 namespace doctor {
 
-// Decides what is worth printing while the job runs: each finding once, again if it gets worse or its
-// culprits change, and a line when it ends.
+// Decides what is worth printing while the job runs: each finding once, again if it gets worse, its
+// culprits change or its stacks come late, and a line when it ends.
 class Announcer {
  public:
   // Returns the text to print, which is usually empty.

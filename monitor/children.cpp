@@ -71,21 +71,30 @@ bool Children::reap() {
   return child == 0;
 }
 
-std::size_t signal_descendants(int signal) {
-  std::multimap<pid_t, pid_t> by_parent;
+ProcessTree read_process_tree() {
+  ProcessTree by_parent;
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
     const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
     if (const auto stat = pid > 0 ? ring::read_proc_stat(pid) : std::nullopt)
       by_parent.emplace(stat->parent, pid);
   }
-  std::vector<pid_t> family{getpid()};
+  return by_parent;
+}
+
+std::vector<pid_t> descendants_of(pid_t ancestor, const ProcessTree& tree) {
+  std::vector<pid_t> family{ancestor};
   for (std::size_t i = 0; i < family.size(); ++i) {
-    const auto [first, last] = by_parent.equal_range(family[i]);
+    const auto [first, last] = tree.equal_range(family[i]);
     for (auto child = first; child != last; ++child) family.push_back(child->second);
-    if (i > 0) kill(family[i], signal);
   }
-  return family.size() - 1;
+  return {family.begin() + 1, family.end()};
+}
+
+std::size_t signal_descendants(int signal) {
+  const std::vector<pid_t> descendants = descendants_of(getpid(), read_process_tree());
+  for (const pid_t pid : descendants) kill(pid, signal);
+  return descendants.size();
 }
 
 }  // namespace doctor

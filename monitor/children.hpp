@@ -43,6 +43,12 @@ class Children {
   std::map<pid_t, std::optional<int>> started_;
 };
 
+using ProcessTree = std::multimap<pid_t, pid_t>;  // from parent to child
+
+ProcessTree read_process_tree();
+// Children first, then theirs.
+std::vector<pid_t> descendants_of(pid_t ancestor, const ProcessTree& tree);
+
 // Returns the number of processes signalled.
 std::size_t signal_descendants(int signal);
 

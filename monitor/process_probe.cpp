@@ -2,10 +2,13 @@
 
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 
+#include "monitor/inspect/inspector.hpp"
+#include "monitor/proc_file.hpp"
 #include "tracer/ring/proc_stat.hpp"
 
 namespace doctor {
@@ -27,18 +30,38 @@ int status_after_reaping(int pidfd) {
   return known ? info.wait_status : -1;
 }
 
+// Our own inspector holds a thread for an instant, and may have let go by the time we ask who it was.
+bool is_held_by_debugger(pid_t pid) {
+  const auto tracer = number_after(read_text(proc_path(pid) / "status"), "TracerPid:").value_or(0);
+  if (name_in(proc_path(static_cast<pid_t>(tracer))) == kInspectorName) return false;
+  const auto again = ring::read_proc_stat(pid);
+  return again && again->state == 't';
+}
+
 }  // namespace
 
 ProcessProbe::ProcessProbe(const ring::Process& process)
     : process_(process),
-      visible_(process.pid_namespace == ring::pid_namespace() && process.start_ticks != 0) {
+      visible_(process.pid_namespace == ring::pid_namespace() && process.start_ticks != 0),
+      oom_kills_(static_cast<pid_t>(process.pid)) {
   if (!visible_) return;
   Descriptor pidfd(static_cast<int>(syscall(SYS_pidfd_open, static_cast<pid_t>(process.pid), 0)));
   const auto stat = ring::read_proc_stat(static_cast<pid_t>(process.pid));
   if (stat && stat->start_ticks == process.start_ticks) pidfd_ = std::move(pidfd);
 }
 
-Probe ProcessProbe::look() const {
+Probe ProcessProbe::look(Time now) {
+  Probe probe = read_state();
+  if (probe.state != ProcessState::ended) {
+    oom_kills_.note(now);
+  } else if (probe.wait_status >= 0 && WIFSIGNALED(probe.wait_status) &&
+             WTERMSIG(probe.wait_status) == SIGKILL) {
+    probe.oom_killed = oom_kills_.has_just_risen() ? 1 : 0;
+  }
+  return probe;
+}
+
+Probe ProcessProbe::read_state() const {
   if (!visible_) return {};
   const auto pid = static_cast<pid_t>(process_.pid);
   const auto stat = ring::read_proc_stat(pid);
@@ -50,7 +73,8 @@ Probe ProcessProbe::look() const {
   if ((stat->state == 'Z' || stat->state == 'X') && stat->threads <= 1) {
     return {.wait_status = stat->wait_status, .state = ProcessState::ended};
   }
-  return {.state = stat->state == 'T' || stat->state == 't' ? ProcessState::stopped : ProcessState::running};
+  const bool stopped = stat->state == 'T' || (stat->state == 't' && is_held_by_debugger(pid));
+  return {.state = stopped ? ProcessState::stopped : ProcessState::running};
 }
 
 }  // namespace doctor

@@ -2,6 +2,7 @@
 
 #include "analyzer/read/trace_file.hpp"
 #include "monitor/descriptor.hpp"
+#include "monitor/oom_counter.hpp"
 
 namespace doctor {
 
@@ -11,15 +12,18 @@ class ProcessProbe {
  public:
   explicit ProcessProbe(const ring::Process& process);
 
-  // Fills in the state and the wait status.
-  [[nodiscard]] Probe look() const;
+  // Fills in the state and how it ended.
+  [[nodiscard]] Probe look(Time now);
   // Readable once the process has ended, or negative.
   [[nodiscard]] int descriptor() const { return pidfd_.get(); }
 
  private:
+  [[nodiscard]] Probe read_state() const;
+
   ring::Process process_;
   bool visible_;
   Descriptor pidfd_;
+  OomCounter oom_kills_;
 };
 
 }  // namespace doctor

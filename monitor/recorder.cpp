@@ -1,5 +1,7 @@
 #include "monitor/recorder.hpp"
 
+#include <algorithm>
+
 #include "analyzer/read/dump.hpp"
 #include "monitor/ring_folder.hpp"
 #include "monitor/say.hpp"
@@ -53,14 +55,23 @@ Recorder::Changes Recorder::drain(std::uint64_t now) {
   return changes;
 }
 
+void Recorder::add_inspection(std::size_t index, const std::shared_ptr<const Inspection>& inspection) {
+  const auto recording = std::ranges::find(recordings_, index, &Recording::index);
+  if (recording == recordings_.end()) return;
+  ranks_[index].inspection = inspection;
+  recording->inspection_unsaved = true;
+}
+
 void Recorder::save(Recording& recording, bool last) {
   const auto path = folder_.dump() / recording.ring.path().filename().replace_extension(kTraceExtension);
   ring::Reading reading = std::exchange(recording.unsaved, {.counts = recording.unsaved.counts,
                                                             .open = recording.unsaved.open,
                                                             .totals = recording.unsaved.totals});
   recording.probe.last = last ? 1 : 0;
+  const Inspection* inspection = ranks_[recording.index].inspection.get();
+  const bool inspected = std::exchange(recording.inspection_unsaved, false);
   if (recording.file_size != 0 && recording.file_size < kMaxTraceBytes) {
-    const std::string look = encode_look(reading, recording.probe);
+    const std::string look = encode_look(reading, recording.probe, inspected ? inspection : nullptr);
     recording.file_size = folder_.append(path, look) ? recording.file_size + look.size() : 0;
     return;
   }
@@ -68,7 +79,7 @@ void Recorder::save(Recording& recording, bool last) {
   reading.entries = std::move(whole.entries);
   reading.records = std::move(whole.records);
   const std::string trace =
-      encode_trace_start(recording.ring.process()) + encode_look(reading, recording.probe);
+      encode_trace_start(recording.ring.process()) + encode_look(reading, recording.probe, inspection);
   recording.file_size = folder_.replace(path, trace) ? trace.size() : 0;
 }
 

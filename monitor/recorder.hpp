@@ -21,6 +21,8 @@ class Recorder {
   };
 
   Changes drain(std::uint64_t now);
+  // Makes it part of the evidence of the rank at this index, if that is still alive.
+  void add_inspection(std::size_t index, const std::shared_ptr<const Inspection>& inspection);
   // With `last`, the traces are marked as complete.
   void save(bool last);
   [[nodiscard]] std::vector<int> death_descriptors() const;
@@ -34,6 +36,7 @@ class Recorder {
     RankDecoder decoder;
     ring::Reading unsaved;
     Probe probe;
+    bool inspection_unsaved = false;
     std::size_t file_size = 0;  // zero when the file must be written anew
   };
 

@@ -9,6 +9,7 @@
 #include "analyzer/fate.hpp"
 #include "analyzer/report/json.hpp"
 #include "analyzer/report/text.hpp"
+#include "monitor/sources.hpp"
 
 namespace doctor {
 namespace {
@@ -48,6 +49,7 @@ Watch::Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration st
       run_{.started = std::chrono::system_clock::now().time_since_epoch() / 1ms, .rings = rings},
       evidence_{.run = {.stall_timeout = stall_timeout, .monitored = true}},
       recorder_(rings, folder, evidence_.ranks),
+      inspector_(rings),
       last_tick_(monotonic_now()) {
   save_run();
 }
@@ -68,7 +70,10 @@ void Watch::tick() {
   if (now - std::exchange(last_tick_, now) >= kSuspended) awake_since_ = now;
   const Recorder::Changes changes = recorder_.drain(now.count());
   unanalyzed_records_ += changes.most_records;
-  const bool analyzed = changes.process_ended || analysis_due(now);
+  // What the others do after a death says nothing about the stall before it.
+  if (changes.process_ended) inspector_.cancel();
+  const bool inspected = inspect(now);
+  const bool analyzed = changes.process_ended || inspected || analysis_due(now);
   if (analyzed) analyze_now();
 
   const std::string gist = analyzed ? gist_of(report_) : saved_findings_;
@@ -85,14 +90,24 @@ void Watch::tick() {
   last_tick_ = monotonic_now();
 }
 
+bool Watch::inspect(Time now) {
+  if (now < awake_since_ + kTimeToResume) return false;
+  const std::vector<Inspected> results = inspector_.tick(evidence_, report_, now);
+  for (const auto& [index, inspection] : results) recorder_.add_inspection(index, inspection);
+  return !results.empty();
+}
+
 void Watch::analyze_now() {
   last_analysis_ = monotonic_now();
-  report_ = analyze(evidence_, report_.findings);
+  const std::vector<Finding> earlier = std::move(report_.findings);
+  report_ = analyze(evidence_, earlier);
+  if (read_sources(report_, run_.started, evidence_.run.sources)) report_ = analyze(evidence_, earlier);
   analysis_cost_ = monotonic_now() - last_analysis_;
   unanalyzed_records_ = 0;
 }
 
 void Watch::note_interrupt() {
+  inspector_.cancel();
   // A second Ctrl-C belongs to the first.
   const Time now = monotonic_now();
   if (!evidence_.run.interrupted || now - *evidence_.run.interrupted > 30s) evidence_.run.interrupted = now;
@@ -111,12 +126,14 @@ bool Watch::hopeless() const {
 }
 
 void Watch::freeze() {
+  inspector_.cancel();
   evidence_.run.aborted = true;
   recorder_.save(true);
   save_run();
 }
 
 void Watch::finish(int exit_status) {
+  inspector_.cancel();
   if (!evidence_.run.aborted) {
     recorder_.drain(ring::now());
     recorder_.save(true);

@@ -2,11 +2,12 @@
 
 #include "analyzer/read/run_file.hpp"
 #include "monitor/announcer.hpp"
+#include "monitor/inspect/inspector.hpp"
 #include "monitor/recorder.hpp"
 
 namespace doctor {
 
-// Keeps the evidence, the analysis and the files of one run current. It never touches the job.
+// Keeps the evidence, the analysis and the files of one run current. It never changes the job.
 class Watch {
  public:
   Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration stall_timeout);
@@ -27,6 +28,8 @@ class Watch {
 
  private:
   [[nodiscard]] bool analysis_due(Time now) const;
+  // Returns whether there is a new inspection.
+  bool inspect(Time now);
   void analyze_now();
   void save_run();
   void save_report();
@@ -35,6 +38,7 @@ class Watch {
   RunFile run_;
   Evidence evidence_;
   Recorder recorder_;
+  Inspector inspector_;
   Announcer announcer_;
   Report report_;
   std::string saved_findings_;

@@ -10,7 +10,7 @@ WatchedRing::WatchedRing(const std::filesystem::path& path)
 
 // The probe comes first, so that the reading of a process that has ended is its last word.
 Look WatchedRing::look(std::uint64_t now) {
-  Probe probe = probe_.look();
+  Probe probe = probe_.look(Time(now));
   ring::Reading reading = reader_.read();
   const bool moved = reading.totals.head != head_ || !reading.records.empty() || !reading.entries.empty();
   if (moved || unchanged_since_ == 0) unchanged_since_ = ring::now();

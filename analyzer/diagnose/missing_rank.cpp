@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analyzer/activity_cause.hpp"
+#include "analyzer/activity_stacks.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/words.hpp"
 
@@ -75,15 +77,49 @@ bool is_idle_listener(const Situation& situation, const Wait& wait) {
   return wait.operation->kind == OpKind::recv && !wait.failed && situation.quiet(wait.need->absent) < kBusy;
 }
 
+// The process may have been stopped or continued since it was inspected.
+std::optional<Cause> cause_of(const Situation& situation, const Rank* rank) {
+  const Inspection* inspection = fresh_inspection(rank);
+  if (inspection == nullptr || is_stopped(situation, rank) ||
+      inspection->processes[0].threads[0].state == ThreadState::stopped) {
+    return std::nullopt;
+  }
+  return find_cause(rank);
+}
+
+// Tells what the first of the roots that were inspected is doing, with those that are doing the same.
+void add_cause(const Situation& situation, const std::vector<int>& roots, Finding& finding) {
+  std::optional<Cause> first;
+  std::vector<int> alike;
+  for (const int root : roots) {
+    const std::optional<Cause> cause = cause_of(situation, situation.job.rank(root));
+    if (!first) first = cause;
+    if (cause && cause->account == first->account) alike.push_back(root);
+  }
+  if (!first) return;
+  const bool past = finding.effect == Effect::crash;
+  finding.summary += fmt::format(" {}{} {}.", past ? "At the last look: " : "",
+                                 ranks_that(alike, "is", "are"), first->account);
+  if (std::ranges::count(finding.culprit_ranks, alike[0]) == 0) return;
+  if (first->location) finding.location = first->location;
+  if (alike[0] != roots[0]) return;
+  if (!first->advice.empty()) finding.advice = first->advice;
+  finding.pattern = first->pattern;
+  finding.next_command.clear();
+}
+
 void add_absent_side(const Situation& situation, int number, Finding& finding) {
   const Rank* rank = situation.job.rank(number);
   if (rank == nullptr) return add_side(finding.sides, number, "no process was seen", std::nullopt);
   std::string state =
       situation.fates.of(number) == Fate::ended ? "ended with the job" : describe_process(*rank);
   if (rank->ended && is_stopped(situation, rank)) state = "was stopped by a signal or a debugger";
+  const std::optional<Cause> cause = cause_of(situation, rank);
+  const std::optional<Frame> stuck_at = cause ? cause->location : std::nullopt;
+  if (stuck_at) state = cause->state;
   if (rank->label) state += fmt::format(" ({})", name_label(*rank->label));
-  if (rank->history.empty())
-    return add_side(finding.sides, number, state + "; has not called init_process_group", std::nullopt);
+  if (rank->history.empty()) state += "; has not called init_process_group";
+  if (stuck_at || rank->history.empty()) return add_side(finding.sides, number, state, stuck_at);
   const auto last = std::find_if(rank->history.rbegin(), rank->history.rend(), [&](const Operation& op) {
     return op.issued <= situation.fates.teardown.value_or(Time::max());
   });
@@ -141,6 +177,9 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
     finding.summary += " The evidence does not show that the cause lies there.";
   if (op.has(op_flag::kDetached)) finding.summary += " A rank that is waiting for its GPU looks the same.";
   if (is_stopped(situation, first)) {
+    finding.summary += fmt::format(" {} stopped by a signal or a debugger.",
+                                   ranks_that({roots[0]}, first->ended ? "was" : "is"));
+    finding.pattern = "stopped";
     finding.advice = first->ended ? "Find what stopped that process, such as SIGSTOP or a debugger."
                                   : "Continue the stopped process, or detach the debugger from it.";
   } else if (first == nullptr) {
@@ -156,6 +195,11 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
         situation.run.over() ? "does after its last operation" : "is doing");
   }
   finding.next_command = stack_command(situation, first);
+  // Where the inspection gives no line, as of a stopped rank, that of its last operation is the nearest.
+  if (fresh_inspection(first) != nullptr && !finding.culprit_ranks.empty() && finding.sides[0].location)
+    finding.location = finding.sides[0].location;
+  add_cause(situation, roots, finding);
+  add_stacks(situation, roots, finding);
   finding.key = fmt::format("absent/{}/{}", op.id, waiters.begin()->second[0]);
   return {finding};
 }

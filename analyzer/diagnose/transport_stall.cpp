@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analyzer/activity_stacks.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/words.hpp"
 
@@ -47,6 +48,7 @@ std::vector<Finding> diagnose_transport_stall(const Situation& situation) {
       fmt::format("Every member issued the same {}, and it {}.", describe(situation.job, op), outcome);
   finding.advice =
       "Look below the job's code: the network and its interface settings, firewalls, and the devices.";
+  add_stacks(situation, inside, finding);
   finding.key = fmt::format("transport/{}/{}", op.id, inside[0]);
   return {finding};
 }

@@ -9,6 +9,8 @@
 #include <memory>
 #include <span>
 
+#include "analyzer/read/inspection_json.hpp"
+
 namespace doctor {
 namespace {
 
@@ -19,7 +21,7 @@ constexpr std::size_t kMaxSection = std::size_t{4} << 20;
 constexpr std::size_t kRecordsPerSection = 512;
 
 // A reader skips a section of a kind that it does not know. `status` ends a look.
-enum class Section : std::uint32_t { process = 1, entries, records, counts, open, status };
+enum class Section : std::uint32_t { process = 1, entries, records, counts, open, status, inspection };
 
 struct EntryHeader {
   std::uint32_t id;
@@ -127,7 +129,7 @@ std::string encode_trace_start(const ring::Process& process) {
   return file;
 }
 
-std::string encode_look(const ring::Reading& reading, const Probe& probe) {
+std::string encode_look(const ring::Reading& reading, const Probe& probe, const Inspection* inspection) {
   std::string entries;
   for (const ring::Entry& entry : reading.entries) {
     entries += bytes_of_one(EntryHeader{entry.id, static_cast<std::uint32_t>(entry.kind),
@@ -143,6 +145,7 @@ std::string encode_look(const ring::Reading& reading, const Probe& probe) {
   }
   append_section(file, Section::counts, bytes_of<ring::Count>(reading.counts));
   append_section(file, Section::open, bytes_of<ring::Open>(reading.open));
+  if (inspection != nullptr) append_section(file, Section::inspection, encode_inspection(*inspection));
   append_section(file, Section::status, bytes_of_one(Status{reading.totals, probe}));
   return file;
 }
@@ -179,6 +182,9 @@ void read_trace(const std::filesystem::path& path,
           break;
         case Section::open:
           take_all(view, look.reading.open);
+          break;
+        case Section::inspection:
+          look.inspection = decode_inspection(view);
           break;
         case Section::status: {
           const auto status = take<Status>(view);

@@ -33,7 +33,8 @@ struct Look {
 };
 
 std::string encode_trace_start(const ring::Process& process);
-std::string encode_look(const ring::Reading& reading, const Probe& probe);
+std::string encode_look(const ring::Reading& reading, const Probe& probe,
+                        const Inspection* inspection = nullptr);
 
 // Calls `on_look` for each look in the file. Throws std::runtime_error, after those calls, if the file is
 // not whole or not in a format that we know.

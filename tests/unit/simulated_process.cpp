@@ -59,7 +59,7 @@ void SimulatedProcess::begin_look(Time now) {
 void SimulatedProcess::look(Time now, Rank& into) {
   begin_look(now);
   const Look early = *std::exchange(begun_, std::nullopt);
-  Look look{reader_.read(), early.probe};
+  Look look{reader_.read(), early.probe, std::exchange(inspection, nullptr)};
   ring::Reading& reading = look.reading;
   unread_ = std::exchange(reading.records, early.reading.records);
   reading.entries.insert(reading.entries.begin(), early.reading.entries.begin(), early.reading.entries.end());
@@ -78,7 +78,7 @@ std::string SimulatedProcess::trace() const {
   for (const Look& look : looks_) {
     Probe saved = *look.probe;
     saved.last = &look == &looks_.back() ? 1 : 0;
-    file += encode_look(look.reading, saved);
+    file += encode_look(look.reading, saved, look.inspection.get());
   }
   return file;
 }

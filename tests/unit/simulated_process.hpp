@@ -34,6 +34,7 @@ class SimulatedProcess {
   [[nodiscard]] std::string trace() const;
 
   Probe probe{.state = ProcessState::running};
+  std::shared_ptr<const Inspection> inspection;  // for the next look
 
  private:
   ring::Process process_;

@@ -11,6 +11,12 @@ try:
         from nccl_doctor_tracer import attach
 
         attach.start()
+        # A DataLoader worker that is not forked from its rank.
+        spawned = "--multiprocessing-fork" in sys.orig_argv
+        if spawned or any(word.startswith("from multiprocessing.forkserver") for word in sys.orig_argv):
+            from nccl_doctor_tracer import responder
+
+            (responder.start if spawned else responder.start_in_forks)()
 finally:
     # Run the sitecustomize that this one shadows, if there is one.
     here = os.path.dirname(os.path.abspath(__file__))

@@ -7,7 +7,7 @@ confirms it. The claim is what lets us name a rank that never gets that far.
 import os
 import sys
 
-from . import failures, ring
+from . import failures, responder, ring
 from .vocabulary import Entry
 
 CLAIM = "NCCL_DOCTOR_CLAIMED"
@@ -28,13 +28,17 @@ def _announce(rank: object, size: object, **confirmed: object) -> None:
     }
     ring.add_entry(Entry.IDENTITY, fields | confirmed)
     failures.record_uncaught_exceptions()
+    responder.start()
+
+
+def _claim() -> str:
+    return "/".join(os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_PORT"))
 
 
 def claim_launchers_rank() -> None:
     # What a rank starts, such as a DataLoader worker, inherits its variables and is not a rank.
-    claim = "/".join(os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_PORT"))
-    if os.environ.get(CLAIM) != claim and ring.open_ring():
-        os.environ[CLAIM] = claim
+    if os.environ.get(CLAIM) != _claim() and ring.open_ring():
+        os.environ[CLAIM] = _claim()
         _announce(os.environ["RANK"], os.environ["WORLD_SIZE"])
 
 
@@ -46,6 +50,7 @@ def take_ring(rank: int, size: int) -> bool:
         return False
     if before is not None or not ring.is_open():
         ring.open_ring()
+        os.environ[CLAIM] = _claim()  # the variables may have been set after the process started
     return True
 
 
