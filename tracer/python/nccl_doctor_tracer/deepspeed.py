@@ -1,0 +1,61 @@
+"""Counts DeepSpeed's steps, and names the module that each of ZeRO-3's gathers and reductions is for."""
+
+import functools
+import sys
+import weakref
+from types import ModuleType
+from typing import Any
+
+from . import phases, steps
+from .modules import plain_name
+
+_names: "weakref.WeakKeyDictionary[object, str]" = weakref.WeakKeyDictionary()
+_owners: dict[int, str] = {}  # by a parameter's ds_id, which is unique in the process
+
+
+def _running(_coordinator: object, module: object = None, *_: object) -> str:
+    """A prefetch, too, is put down to the module that is about to run. A rank that skips a module has
+    already prefetched it, so only this name shows what was skipped."""
+    return "" if module is None else _names.get(module, "")
+
+
+def _first_in_bucket(optimizer: object, dtype: object = None, *_: object) -> str:
+    # Older releases have one bucket for all dtypes.
+    bucket = getattr(optimizer, "ipg_buckets", {}).get(dtype)
+    parameters = getattr(bucket, "params", None) or getattr(optimizer, "params_in_ipg_bucket", ())
+    return _owners.get(min((getattr(one, "ds_id", -1) for one in parameters), default=-1), "")
+
+
+@functools.cache
+def _patch_stage3(optimizer: type) -> None:
+    phases.label_module(optimizer, f"_{optimizer.__name__}__reduce_and_partition_ipg_grads", _first_in_bucket)
+
+
+def _find(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(f"deepspeed.runtime.zero.{module}"), name, None)
+
+
+def _created(engine: object, *_: object) -> None:
+    if (model := vars(engine).get("module")) is None:
+        return
+    modules = list(model.named_modules())
+    _names.update({module: plain_name(name) for name, module in modules})
+    for _name, module in reversed(modules):  # a tied parameter keeps its first owner
+        for parameter in module.parameters(recurse=False):
+            if hasattr(parameter, "ds_id"):
+                leaf = getattr(parameter, "ds_z3_leaf_module", module)
+                _owners[parameter.ds_id] = _names.get(leaf, "")
+    if optimizer := _find("stage3", "DeepSpeedZeroOptimizer_Stage3"):  # an engine imports it if it needs it
+        _patch_stage3(optimizer)
+
+
+def patch(engine_module: ModuleType) -> None:
+    engine = getattr(engine_module, "DeepSpeedEngine", None)
+    if engine is None:
+        return
+    phases.watch(engine, "__init__", after=_created)
+    phases.watch(engine, "forward", before=phases.begin_forward, after=phases.end)
+    # Unlike step(), this runs only at the end of an accumulation, and the pipeline engine calls it too.
+    steps.count_as_one_step(engine, "_take_model_step")
+    coordinator = _find("partitioned_param_coordinator", "PartitionedParameterCoordinator")
+    phases.label_module(coordinator, "fetch_sub_module", _running)
