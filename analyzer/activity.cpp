@@ -79,7 +79,8 @@ std::optional<Judgement> wait_in(std::span<const Frame> callees) {
     return Judgement{waiting_for_child, "waiting for a child process"};
   if (passes_through(callees, "multiprocessing/queues.py", "get"))
     return Judgement{waiting_for_child, "waiting on a queue"};
-  if (passes_through(callees, "/threading.py", "join"))
+  if (passes_through(callees, "/threading.py", "join") ||
+      passes_through(callees, "/threading.py", "_shutdown"))
     return Judgement{waiting_for_thread, "waiting for a thread to end"};
   if (passes_through(callees, "concurrent/futures/_base.py"))
     return Judgement{waiting_for_thread, "waiting for a future"};
@@ -160,12 +161,21 @@ Activity activity_of(const Rank& rank, const InspectedProcess& process, const In
   const bool at_work = std::ranges::any_of(python, users) || passes_through(python, "data/_utils/fetch.py") ||
                        is_busy(thread) || thread.state == ThreadState::uninterruptible ||
                        activity.doing == Doing::holding_gil;
-  const bool opaque = activity.is_main() && (in_rank || python.empty());
+  // multiprocessing's resource tracker reads a pipe for as long as the rank lives.
+  const bool is_service =
+      !activity.loads_data && (thread.file == "pipe" || thread.name.starts_with("torch_shm"));
+  const bool opaque = activity.is_main() && (in_rank || (python.empty() && !is_service));
   activity.idle = !at_work && !opaque;
   return activity;
 }
 
 }  // namespace
+
+bool is_interpreters(const Frame& frame) {
+  const std::string name = frame.file.substr(frame.file.rfind('/') + 1);
+  return name == "python" || name.starts_with("python3") || name.starts_with("libpython3") ||
+         frame.file.find("/lib-dynload/") != std::string::npos;
+}
 
 bool passes_through(std::span<const Frame> frames, std::string_view file, std::string_view function) {
   return std::ranges::any_of(frames, [&](const Frame& frame) {

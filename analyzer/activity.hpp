@@ -42,6 +42,9 @@ struct Activity {
 // Of every inspected thread, the rank's main thread first. Empty unless it has a fresh inspection.
 std::vector<Activity> activities_of(const Rank* rank);
 
+// Whether a native frame is in CPython or one of its own modules.
+bool is_interpreters(const Frame& frame);
+
 // `file` is the end of a path. Without a function, any will do.
 bool passes_through(std::span<const Frame> frames, std::string_view file, std::string_view function = "");
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 
 #include "analyzer/frames.hpp"
@@ -33,18 +34,21 @@ const Activity* awaited_by(const std::vector<Activity>& activities) {
     const bool sibling = other.process == main.process;
     const bool naps = other.doing == sleeping || passes_through(other.python, "/threading.py", "wait");
     const bool may_feed = other.location && !(naps && passes_through(main.python, "/queue.py"));
-    const bool is_plumbing = !other.location && other.doing == blocked_on_io && other.thread->file == "pipe";
     if ((main.doing == waiting_for_gil && sibling && other.doing == holding_gil) ||
         (main.doing == waiting_for_thread && may_feed && !other.loads_data) ||
-        (main.doing == waiting_for_child && is_awaited_child(main, other) && !is_plumbing &&
+        (main.doing == waiting_for_child && is_awaited_child(activities, other) && !other.loads_data &&
          other.doing != waiting_for_child)) {
       candidates.push_back(&other);
     }
   }
+  const auto is_placed = [](const Activity* other) { return other->location.has_value(); };
+  if (std::ranges::any_of(candidates, is_placed)) std::erase_if(candidates, std::not_fn(is_placed));
   const auto same_place = [&](const Activity* other) {
     return other == candidates[0] || (other->location && other->location == candidates[0]->location);
   };
-  return !candidates.empty() && std::ranges::all_of(candidates, same_place) ? candidates[0] : nullptr;
+  if (candidates.empty() || !std::ranges::all_of(candidates, same_place)) return nullptr;
+  const Activity* worker = candidates[0]->doing == waiting_for_loader ? awaited_worker(activities) : nullptr;
+  return worker != nullptr ? worker : candidates[0];
 }
 
 // Without Python, the innermost function that is not a shared library's stands in for the user's line.
@@ -55,9 +59,7 @@ std::optional<Frame> own_native_frame(const Activity& activity) {
            !frame.file.starts_with("/usr/") && name.find(".so") == std::string::npos &&
            !name.starts_with('[');
   });
-  const bool is_python = std::ranges::any_of(activity.thread->native, [](const Frame& frame) {
-    return frame.function.starts_with("_PyEval") || frame.function.starts_with("PyEval");
-  });
+  const bool is_python = std::ranges::any_of(activity.thread->native, is_interpreters);
   return own != activity.thread->native.end() && !is_python ? std::optional(*own) : std::nullopt;
 }
 
@@ -122,11 +124,11 @@ std::pair<std::string, std::string> rule_for(const Activity& activity) {
 
 }  // namespace
 
-bool is_awaited_child(const Activity& main, const Activity& other) {
-  if (other.process == main.process) return false;
-  if (main.doing == waiting_for_loader) return other.loads_data;
-  const bool may_wait = main.doing == waiting_for_child || main.doing == waiting_for_thread;
-  return may_wait && other.is_main() && !other.loads_data;
+bool is_awaited_child(const std::vector<Activity>& activities, const Activity& other) {
+  const Activity& main = activities[0];
+  if (other.process == main.process || !other.is_main()) return false;
+  if (other.loads_data) return std::ranges::count(activities, waiting_for_loader, &Activity::doing) > 0;
+  return main.doing == waiting_for_child || main.doing == waiting_for_thread;
 }
 
 std::optional<Cause> find_cause(const Rank* rank) {
@@ -147,7 +149,7 @@ std::optional<Cause> find_cause(const Rank* rank) {
   } else if (main.process->gil_held && main.doing != holding_gil && main.doing != waiting_for_gil) {
     cause.account += ", and one of its threads is holding the GIL";
   }
-  if (main.doing == waiting_for_loader && awaited != nullptr && stuck.doing != making_progress) {
+  if (stuck.loads_data && stuck.doing != making_progress) {
     cause.advice += " DataLoader(timeout=...) turns such a wait into an error.";
     cause.pattern = "stuck_data_loader";
   }

@@ -16,7 +16,7 @@ struct Cause {
 // Empty unless the rank has a fresh inspection.
 std::optional<Cause> find_cause(const Rank* rank);
 
-// Whether the thread is in a child process that the rank's main thread may be waiting for.
-bool is_awaited_child(const Activity& main, const Activity& other);
+// Whether the thread is in a child process that the rank may be waiting for.
+bool is_awaited_child(const std::vector<Activity>& activities, const Activity& other);
 
 }  // namespace doctor

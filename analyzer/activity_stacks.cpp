@@ -43,11 +43,14 @@ bool is_plumbing(const Frame& frame) {
   return frame.function.empty();
 }
 
-// The Python stack says better what lies outside the innermost Python call.
-std::vector<Frame> trim_native(const std::vector<Frame>& frames) {
+// The Python stack says better what lies outside the innermost Python call, and how the interpreter came to
+// block. What the interpreter is busy with, such as a regular expression, it does not say.
+std::vector<Frame> trim_native(const InspectedThread& thread) {
+  const bool shows_interpreter = thread.python.empty() || thread.state == ThreadState::running;
   std::vector<Frame> kept;
-  for (const Frame& frame : frames) {
+  for (const Frame& frame : thread.native) {
     if (is_evaluation(frame) || kept.size() == kMaxFrames) break;
+    if (is_interpreters(frame) && !shows_interpreter) continue;
     if (!is_plumbing(frame) && (kept.empty() || kept.back() != frame)) kept.push_back(frame);
   }
   return kept;
@@ -60,7 +63,7 @@ SharedStack stack_of_thread(const Rank& rank, const Activity& activity) {
           activity.role,
           activity.state,
           trim_python(activity.python, rank.identity.torch_folder),
-          arbitrary ? std::vector<Frame>{} : trim_native(activity.thread->native)};
+          arbitrary ? std::vector<Frame>{} : trim_native(*activity.thread)};
 }
 
 void merge(SharedStack stack, std::vector<SharedStack>& stacks) {
@@ -97,7 +100,7 @@ void add_stacks(const Situation& situation, const std::vector<int>& suspects, Fi
     if (i >= suspects.size()) continue;
     denied = denied || rank->inspection->ptrace_denied;
     for (const Activity& other : std::span(activities).subspan(1)) {
-      const bool matters = other.process == main.process || is_awaited_child(main, other);
+      const bool matters = other.process == main.process || is_awaited_child(activities, other);
       if (matters && !other.idle && finding.stacks.size() < most)
         merge(stack_of_thread(*rank, other), finding.stacks);
     }

@@ -16,8 +16,10 @@ bool has_settled(const Finding& finding, Duration known_for) {
 }
 
 bool says_more(const Finding& finding, const Finding& told) {
+  const bool shows_more =
+      !finding.stacks.empty() && (told.stacks.empty() || (told.pattern.empty() && !finding.pattern.empty()));
   return finding.culprit_ranks != told.culprit_ranks || finding.severity != told.severity ||
-         finding.certainty != told.certainty || (told.stacks.empty() && !finding.stacks.empty());
+         finding.certainty != told.certainty || shows_more;
 }
 
 }  // namespace

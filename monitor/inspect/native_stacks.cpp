@@ -5,6 +5,7 @@
 #include <boost/core/demangle.hpp>
 #include <cstring>
 
+#include "analyzer/activity.hpp"
 #include "monitor/inspect/snapshot.hpp"
 #include "monitor/proc_file.hpp"
 
@@ -72,6 +73,8 @@ std::string plain_name(const std::string& symbol) {
     if (depth > 0 && (letter == '>' || letter == ')')) --depth;
   }
   if (name.ends_with(" const")) name.resize(name.rfind(' '));
+  // A template's name comes with its return type.
+  if (name.find("operator") == std::string::npos) name.erase(0, name.rfind(' ') + 1);
   return name.substr(0, kMaxName);
 }
 
@@ -81,7 +84,8 @@ Frame frame_at(Dwfl_Module* module, Dwarf_Addr address) {
   GElf_Sym entry{};
   const char* symbol = dwfl_module_addrinfo(module, address, &offset, &entry, nullptr, nullptr, nullptr);
   Frame frame{.file = path != nullptr ? path : "", .function = symbol != nullptr ? plain_name(symbol) : ""};
-  if (Dwfl_Line* line = dwfl_module_getsrc(module, address)) {
+  // The interpreter's frames keep their binary's name, by which the analyzer knows them.
+  if (Dwfl_Line* line = is_interpreters(frame) ? nullptr : dwfl_module_getsrc(module, address)) {
     if (const char* source = dwfl_lineinfo(line, nullptr, &frame.line, nullptr, nullptr, nullptr))
       frame.file = source;
   }

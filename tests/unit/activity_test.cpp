@@ -102,6 +102,26 @@ TEST_F(Activity, AQueueLeadsToItsProducerOnlyIfThereIsNoOther) {
   EXPECT_EQ(finding_with_threads({main, producer, thread(State::io, {own("upload")})}).location, own("main"));
 }
 
+TEST_F(Activity, APrefetchThreadLeadsOnToItsWorker) {
+  InspectedProcess rank = rank_in_loader();
+  rank.threads.insert(rank.threads.begin(), thread(State::lock, {library("queue.py", "get"), own("train")}));
+  EXPECT_EQ(finding_with({rank, worker(State::io, {own("__getitem__")})}).location, own("__getitem__"));
+}
+
+TEST_F(Activity, ANativeStackEndsAtPythonAndLeavesTheInterpreterOut) {
+  InspectedThread main = thread(State::io, {own("main")});
+  const Frame poll{"/lib/libc.so.6", 0, "poll"};
+  const Frame wait{"/env/libtorch_cpu.so", 0, "c10d::TCPStore::wait"};
+  main.native = {poll,
+                 wait,
+                 {"/bin/python3.11", 0, "slot_tp_call"},
+                 {"/bin/python3.11", 0, "_PyEval_EvalFrameDefault"},
+                 {"/env/libtorch_cpu.so", 0, "outer"}};
+  const Finding finding = finding_with_threads({main});
+  EXPECT_EQ(finding.pattern, "store_wait");
+  EXPECT_THAT(finding.stacks.at(0).native, ElementsAre(poll, wait));
+}
+
 TEST_F(Activity, TheGilIsHeldByTheThreadThatRuns) {
   InspectedThread main = thread(State::lock, {own("main")});
   main.wakes_per_second = 190;
