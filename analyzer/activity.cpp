@@ -121,7 +121,7 @@ Judgement judge(const Activity& activity, std::span<const Frame> callees, const 
     return {waiting_for_gil, "waiting for the GIL"};
   if (const auto progress = progress_of(activity, rank.inspection->span))
     return {making_progress, fmt::format("making progress ({})", *progress)};
-  const Judgement plain = by_kernel(thread);
+  Judgement plain = by_kernel(thread);
   if (holds_gil(*activity.process, thread, rank.identity.torch_folder))
     return {holding_gil, fmt::format("holding the GIL and {}", plain.second)};
   if (plain.first == spinning) return plain;

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from harness import DOCTOR, JOBS, eventually, forked, open_findings
+from training import command
 
 # The function that is named, what is said of it, and the pattern.
 WAYS = {
@@ -77,6 +78,20 @@ def test_a_spawned_worker_is_named_live_and_post_mortem(doctor):
     doctor.wait()
     for report in (doctor.report(), doctor.analyze()):
         assert open_findings(report)[0]["location"]["function"] == "decode"
+
+
+@pytest.mark.parametrize(("fault", "state"), [("stall", "sleeping"), ("stop", "stopped")])
+def test_a_rank_without_python_has_its_native_stack_and_is_left_as_it_was(doctor, fault, state):
+    def has_stack(report):
+        stacks = [stack for finding in open_findings(report) for stack in finding["stacks"]]
+        return any(
+            s["ranks"] == [1] and s["state"].startswith(state) and "train_rank" in str(s) for s in stacks
+        )
+
+    doctor.start(command(f"--nproc 2 --fault {fault} --fault_rank 1 --fault_step 1"), "--stall-timeout=2")
+    pid = doctor.live_report(has_stack)["ranks"][1]["pid"]
+    with open(f"/proc/{pid}/status") as status:
+        assert f"({state})" in status.read()
 
 
 @pytest.fixture
