@@ -162,4 +162,9 @@ const Operation* recent_break(const Suspect& suspect) {
   return routine.recent_breaks.empty() ? nullptr : routine.recent_breaks.front().to;
 }
 
+bool breaks_routine_here(const Suspect& suspect) {
+  const Operation* broke = recent_break(suspect);
+  return broke != nullptr && broke->id == suspect.operation->id;
+}
+
 }  // namespace doctor

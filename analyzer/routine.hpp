@@ -31,5 +31,7 @@ std::optional<Break> who_changed_arguments(const std::vector<Suspect>& suspects)
 
 // The suspect's recent break, if it made one.
 const Operation* recent_break(const Suspect& suspect);
+// Whether that break is the operation in question.
+bool breaks_routine_here(const Suspect& suspect);
 
 }  // namespace doctor

@@ -12,9 +12,9 @@ target_link_libraries(train_plan PUBLIC doctor_analyzer PRIVATE CLI11::CLI11)
 target_compile_definitions(train_plan PRIVATE DOCTOR_PYTHON="${python}")
 configure_file(data/encode_texts.py ${PROJECT_BINARY_DIR}/lib/nccl-doctor/encode_texts.py COPYONLY)
 
-add_unity_library(train_model loop/optimizer.cpp loop/save.cpp loop/train.cpp model/custom_gradient.cpp
-                  model/decoder.cpp model/weights.cpp parallel/ddp.cpp parallel/flat_shard.cpp
-                  parallel/tensor_parallel.cpp parallel/zero3.cpp)
+add_unity_library(train_model loop/optimizer.cpp loop/sampler.cpp loop/save.cpp loop/train.cpp
+                  model/custom_gradient.cpp model/decoder.cpp model/weights.cpp parallel/ddp.cpp
+                  parallel/flat_shard.cpp parallel/tensor_parallel.cpp parallel/zero3.cpp)
 add_unity_library(train_groups parallel/gloo.cpp parallel/group.cpp parallel/mesh.cpp ../tracer/torch/kernel.cpp)
 if(TARGET pytorch_nccl)
   target_sources(train_groups PRIVATE parallel/nccl.cpp)

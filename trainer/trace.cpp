@@ -31,6 +31,10 @@ std::uint32_t label_of(const Scope::Place& place) {
                    {{"phase", std::string(place.phase)}, {"module", std::string(place.module)}}, key);
 }
 
+std::string as_run(Members members) {
+  return fmt::format("{}:{}:{}", members.first, members.count, members.stride);
+}
+
 }  // namespace
 
 bool join(const Placement& placement) {
@@ -85,11 +89,10 @@ Scope::~Scope() {
 }
 
 std::uint32_t note_group(const std::string& name, Members members) {
-  return add_entry(EntryKind::group,
-                   {{"name", name},
-                    {"description", name},
-                    {"members", fmt::format("{}:{}:{}", members.first, members.count, members.stride)},
-                    {"stack", std::to_string(call_site())}});
+  return add_entry(EntryKind::group, {{"name", name},
+                                      {"description", name},
+                                      {"members", as_run(members)},
+                                      {"stack", std::to_string(call_site())}});
 }
 
 NewGroup::NewGroup(const std::string& name, Members members) : entry_(note_group(name, members)) {
@@ -110,6 +113,24 @@ void NewGroup::failed() const {
 
 void step() {
   nccl_doctor_count_step();
+}
+
+void data_ran_out() {
+  nccl_doctor_mark_phase(current.label, label_flag::kDataRanOut, 0, 0);
+}
+
+std::uint32_t note_parameter(const std::string& name, std::int64_t elements, std::optional<Members> replicas,
+                             bool orphan) {
+  return add_entry(EntryKind::parameter, {{"name", name},
+                                          {"elements", std::to_string(elements)},
+                                          {"orphan", orphan ? "1" : "0"},
+                                          {"declared_by", replicas ? "ddp" : "local"},
+                                          {"replicas", replicas ? as_run(*replicas) : ""},
+                                          {"stack", std::to_string(call_site())}});
+}
+
+void remark(const std::string& topic) {
+  add_entry(EntryKind::remark, {{"topic", topic}, {"stack", std::to_string(call_site())}});
 }
 
 void die(const std::string& message) {

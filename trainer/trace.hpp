@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -81,6 +82,11 @@ class NewGroup {
 std::uint32_t note_group(const std::string& name, Members members);
 
 void step();
+void data_ran_out();
+// Returns its id, for samples of it. `replicas` are the ranks that hold the same values.
+std::uint32_t note_parameter(const std::string& name, std::int64_t elements, std::optional<Members> replicas,
+                             bool orphan);
+void remark(const std::string& topic);
 
 // Records the error, and exits without running destructors, which would wait for the other ranks.
 [[noreturn]] void die(const std::string& message);

@@ -12,8 +12,9 @@ using namespace trait;
 
 constexpr auto kNames = std::to_array<std::string_view>(
     {"unpadded_gather", "uneven_batches", "left_loop_early", "unequal_forwards", "skipped_module",
-     "rank_only_collective", "local_decision", "dropped_batch", "unused_parameter", "checkpoint_find_unused",
-     "group_on_some_ranks", "send_recv_order", "group_order", "stale_optimizer"});
+     "module_without_gradient", "rank_only_collective", "local_decision", "skipped_collective",
+     "dropped_batch", "unused_parameter", "checkpoint_find_unused", "group_on_some_ranks", "send_recv_order",
+     "group_order", "stale_optimizer"});
 
 struct Fix {
   Pattern pattern;
@@ -25,6 +26,9 @@ struct Fix {
 constexpr auto kFixes = std::to_array<Fix>({
     {unpadded_gather, kBundledTrainer,
      "Exchange counts instead of logits, or use --packing true, so that every rank's batch has one length."},
+    {unpadded_gather, kInsideTrl,
+     "The gather is trl's own, so upgrade trl. Until then, give every batch one length, with packing=True or "
+     "by padding to a fixed length."},
     {unpadded_gather, kLightning,
      "Pad the tensor to one size on every rank before self.all_gather, or reduce it to a scalar and use "
      "self.log(..., sync_dist=True)."},
@@ -83,6 +87,10 @@ constexpr auto kFixes = std::to_array<Fix>({
     {skipped_module, 0,
      "Run the module on every rank, even with no input, or shard its parent as one leaf module."},
 
+    {module_without_gradient, 0,
+     "Give the module a gradient on every rank: let its output reach the loss even when it is empty, and "
+     "freeze the same parameters everywhere."},
+
     {rank_only_collective, kLightning,
      "Make that call on every rank, outside is_global_zero and rank_zero_only. To log on rank 0 alone, pass "
      "rank_zero_only=True without sync_dist."},
@@ -106,6 +114,10 @@ constexpr auto kFixes = std::to_array<Fix>({
     {local_decision, 0,
      "Make every rank decide alike: all_reduce the value that the condition tests, or issue the collective "
      "on both paths."},
+
+    {skipped_collective, 0,
+     "Issue that collective on every rank, with zeros or padding where a rank has nothing to add. Look for "
+     "an early return, or an empty loop, on the way to it."},
 
     {dropped_batch, kLightning,
      "Do not return None from training_step on one rank alone. Agree with "

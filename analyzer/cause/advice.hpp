@@ -11,8 +11,10 @@ enum class Pattern : std::uint8_t {
   left_loop_early,
   unequal_forwards,
   skipped_module,
+  module_without_gradient,
   rank_only_collective,
   local_decision,
+  skipped_collective,
   dropped_batch,
   unused_parameter,
   checkpoint_find_unused,
@@ -21,6 +23,9 @@ enum class Pattern : std::uint8_t {
   group_order,
   stale_optimizer,
 };
+
+// Beside a rank's traits: the operation is trl's own, and no code of the user's issued it.
+constexpr Traits kInsideTrl = 1U << 15;
 
 // Sets the finding's pattern and advice. `traits` are a rank's, and tell which frameworks the job uses.
 void advise(Pattern pattern, Traits traits, Finding& finding);

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "analyzer/cause/advice.hpp"
+#include "analyzer/diagnose/situation.hpp"
 #include "analyzer/frames.hpp"
 #include "analyzer/words.hpp"
 
@@ -16,6 +17,7 @@ namespace {
 struct Cause {
   Pattern pattern;
   std::string sentence;
+  const Operation* at = nullptr;  // if it shows the cause better than the culprit's own operation does
 };
 
 struct Statement {
@@ -79,16 +81,20 @@ bool tests_the_rank(const Statement& statement) {
          std::ranges::any_of(kTests, [&](const char* test) { return text.find(test) != std::string::npos; });
 }
 
-const StepDigest* step_of(const Path& path) {
-  return find_digest(*path.one.rank,
-                     path.one.operation != nullptr ? path.one.operation->step : path.one.rank->steps);
+std::uint64_t step_of(const Path& path) {
+  return path.one.operation != nullptr ? path.one.operation->step : path.one.rank->steps;
 }
 
+// A framework that fetches one batch ahead finds the end a step early.
 std::optional<Cause> ran_out_of_data(const View& view) {
-  const StepDigest* own = step_of(view.own);
-  const StepDigest* other = step_of(view.other);
-  if (own == nullptr || other == nullptr || !own->data_ran_out || other->data_ran_out ||
-      own->step != other->step)
+  const auto steps_since = [](const Path& path) {
+    for (const std::uint64_t back : {1, 0}) {
+      const StepDigest* digest = find_digest(*path.one.rank, step_of(path) - back);
+      if (digest != nullptr && digest->data_ran_out) return std::optional(back);
+    }
+    return std::optional<std::uint64_t>();
+  };
+  if (step_of(view.own) != step_of(view.other) || steps_since(view.own) <= steps_since(view.other))
     return std::nullopt;
   return Cause{Pattern::uneven_batches,
                fmt::format("{} while {} had more.", ranks_that(view.own.ranks, "ran out of batches"),
@@ -115,17 +121,18 @@ std::optional<Cause> under_a_rank_test(const View& view) {
 
 std::optional<Cause> ran_more_forwards(const View& view) {
   const Operation* op = view.own.one.operation;
-  const StepDigest* own = step_of(view.own);
-  const StepDigest* other = step_of(view.other);
+  const StepDigest* own = find_digest(*view.own.one.rank, step_of(view.own));
+  const StepDigest* other = find_digest(*view.other.one.rank, step_of(view.own));
   if (op == nullptr || !op->label || op->label->phase != "inference" || op->label->module.empty())
     return std::nullopt;
-  if (own == nullptr || other == nullptr || own->step != other->step) return std::nullopt;
+  if (own == nullptr || other == nullptr) return std::nullopt;
   const std::uint32_t theirs = other->begun[Phase::inference];
   if (theirs == 0 || own->begun[Phase::inference] <= theirs) return std::nullopt;
   return Cause{Pattern::unequal_forwards,
                fmt::format("{} after {} forward{} without gradients, and {} ran more.",
                            ranks_that(view.other.ranks, "went on"), theirs, theirs == 1 ? "" : "s",
-                           name_ranks(view.own.ranks))};
+                           name_ranks(view.own.ranks)),
+               op};
 }
 
 std::optional<Cause> took_a_branch(const View& view) {
@@ -144,39 +151,65 @@ std::optional<Cause> is_still_in_a_loop(const View& view) {
                            name_ranks(view.own.ranks))};
 }
 
+bool did_before(const Path& path, std::uint64_t site, std::uint32_t steps_back) {
+  const std::uint32_t step = path.one.operation->step;
+  return std::ranges::any_of(path.one.rank->history, [&](const Operation& old) {
+    return old.site() == site && old.step < step && step - old.step <= steps_back;
+  });
+}
+
+std::optional<Cause> keeps_to_the_routine(const View& view) {
+  const Operation* op = view.own.one.operation;
+  const Operation* theirs = view.other.one.operation;
+  if (op == nullptr || theirs == nullptr || !breaks_routine_here(view.other.one)) return std::nullopt;
+  if (breaks_routine_here(view.own.one) || !did_before(view.other, theirs->site(), 1) ||
+      !did_before(view.other, op->site(), theirs->step))
+    return std::nullopt;
+  return Cause{Pattern::skipped_collective,
+               fmt::format("{} the {} that it had issued in earlier steps.",
+                           ranks_that(view.other.ranks, "left out"), name_of(op->kind)),
+               op};
+}
+
 // For a loop that is a library's, or whose source we do not have.
 std::optional<Cause> is_still_training(const View& view) {
   const Operation* op = view.own.one.operation;
   const Operation* theirs = view.other.one.operation;
-  if (view.in_sight || op == nullptr || (theirs != nullptr && theirs->kind != OpKind::barrier))
+  if (view.in_sight || op == nullptr) return std::nullopt;
+  // Inside one call of the user's, rank 0 may be doing its own chores. No other rank has any.
+  const bool at_the_end = theirs == nullptr || theirs->kind == OpKind::barrier ||
+                          (view.other.ranks[0] != 0 && theirs->stack && theirs->stack->caller &&
+                           std::ranges::equal(frames_of(view.own), frames_of(view.other)));
+  if (!at_the_end) return std::nullopt;
+  if (!did_before(view.own, op->site(), 1) ||
+      (theirs != nullptr && did_before(view.other, theirs->site(), 1)))
     return std::nullopt;
-  const auto did_before = [](const Path& path) {
-    const Operation& now = *path.one.operation;
-    return std::ranges::any_of(path.one.rank->history, [&](const Operation& old) {
-      return old.site() == now.site() && old.step + 1 == now.step;
-    });
-  };
-  if (!did_before(view.own) || (theirs != nullptr && did_before(view.other))) return std::nullopt;
   return Cause{Pattern::left_loop_early,
                fmt::format("{} training before {}.", ranks_that(view.other.ranks, "stopped"),
                            name_ranks(view.own.ranks))};
 }
 
 // The surest first.
-constexpr std::array kRules{ran_out_of_data, under_a_rank_test,  ran_more_forwards,
-                            took_a_branch,   is_still_in_a_loop, is_still_training};
+constexpr std::array kRules{ran_out_of_data,    under_a_rank_test,    ran_more_forwards, took_a_branch,
+                            is_still_in_a_loop, keeps_to_the_routine, is_still_training};
 
 }  // namespace
 
 void explain_paths(const Path& first, const Path& second, const Sources& sources, Finding& finding) {
   for (const Path* path : {&first, &second})
     std::ranges::copy(frames_of(*path), std::back_inserter(finding.lines));
-  const std::array views{view_of(first, second, sources), view_of(second, first, sources)};
+  const View of_first = view_of(first, second, sources);
+  const View of_second = view_of(second, first, sources);
+  // Of two branches, the ranks parted at the upper one. The others have not come to the lower one yet.
+  const bool second_is_above = !of_first.beside.empty() && !of_second.beside.empty() &&
+                               of_second.beside[0].block.line < of_first.beside[0].block.line;
+  const auto views = second_is_above ? std::array{&of_second, &of_first} : std::array{&of_first, &of_second};
   for (const auto rule : kRules) {
-    for (const View& view : views) {
-      const auto cause = rule(view);
+    for (const View* view : views) {
+      const auto cause = rule(*view);
       if (!cause) continue;
       finding.summary += ' ' + cause->sentence;
+      if (cause->at != nullptr) finding.location = location_of(cause->at->stack);
       return advise(cause->pattern, first.one.rank->traits | second.one.rank->traits, finding);
     }
   }

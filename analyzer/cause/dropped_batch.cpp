@@ -116,8 +116,8 @@ void explain_drop(const Drop& drop, Finding& finding) {
   if (const auto line = location_of(drop.digest->forward)) finding.location = line;
   finding.headline = fmt::format("{} at step {}.", ranks_that(finding.culprit_ranks, "diverged"), step);
   finding.summary =
-      fmt::format("Rank {} skipped a batch at step {}: it {} and ran no backward for it.",
-                  drop.rank->number(), step, drop.ran_forward ? "ran the forward" : "took the batch");
+      fmt::format("Rank {} skipped a batch at step {}: it {}, and no backward followed.", drop.rank->number(),
+                  step, drop.ran_forward ? "ran the forward" : "took the batch");
   if (finding.blocked_step > step) {
     finding.summary +=
         fmt::format(" From there on it was a batch ahead of the others, until the job blocked at step {}.",

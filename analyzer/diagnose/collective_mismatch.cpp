@@ -11,6 +11,7 @@
 #include "analyzer/cause/slip.hpp"
 #include "analyzer/compatibility.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/frames.hpp"
 #include "analyzer/matching.hpp"
 #include "analyzer/thresholds.hpp"
 #include "analyzer/words.hpp"
@@ -191,7 +192,13 @@ void explain_skip(const Conflict& conflict, const Origin& origin, Finding& findi
         " From there on the ranks exchanged the wrong modules' data, until collective {} did not fit.",
         conflict.position + 1);
   }
-  advise(Pattern::skipped_module, origin.parties[0].rank->traits, finding);
+  for (const Suspect& party : origin.parties) {
+    const Operation& op = *party.operation;
+    if (skip.module && op.label && *op.label == *skip.module) finding.location = location_of(op.stack);
+  }
+  // The ranks' forwards agreed, so a module that is missing from a backward did run.
+  advise(finding.label->phase == "backward" ? Pattern::module_without_gradient : Pattern::skipped_module,
+         origin.parties[0].rank->traits, finding);
 }
 
 // The two parties that the report compares: a culprit, if there is one, and a rank on another side.
@@ -230,7 +237,9 @@ void explain_origin(const Situation& situation, const Conflict& conflict, const 
       explain_paths(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
   } else if ((a.kind == OpKind::all_gather || a.kind == OpKind::gather) && a.count != b.count &&
              a.peer == b.peer) {
-    advise(Pattern::unpadded_gather, origin.parties[own].rank->traits, finding);
+    const bool inside_trl = short_path(caller_of(a.stack).value_or(Frame{}).file).starts_with("trl/");
+    advise(Pattern::unpadded_gather, origin.parties[own].rank->traits | (inside_trl ? kInsideTrl : 0),
+           finding);
   }
 }
 

@@ -91,7 +91,26 @@ std::vector<std::vector<int>> camps_on_every_cycle(const Waits& waits, const std
 struct Blame {
   std::vector<int> ranks;
   const Operation* operation;
+  bool went_past = false;  // the operation is one that they left out
 };
+
+// A collective that most of its group has newly come to, between two steps, is no departure of any one
+// rank's. It was left out by the members that have gone on to the next step.
+bool others_went_past(const Job& job, const Waits& waits, int rank, const Wait& wait) {
+  const Operation& op = *wait.operation;
+  if (!is_collective(op.kind) || 2 * wait.need->absent.size() >= job.parties_of(rank, op).size())
+    return false;
+  return std::ranges::all_of(job.parties_of(rank, op), [&](int member) {
+    if (!waits.contains(member)) return false;
+    const Operation& theirs = *main_wait(waits.at(member)).operation;
+    const Rank& other = *job.rank(member);
+    if (theirs.step != op.step) return false;
+    if (std::ranges::count(wait.need->absent, member) != 0) return recent_break({&other, &theirs}) == nullptr;
+    const auto first_of_step = std::ranges::find(other.history, op.step, &Operation::step);
+    return first_of_step != other.history.end() && first_of_step->id == theirs.id &&
+           breaks_routine_here({&other, &theirs});
+  });
+}
 
 Blame blame(const Job& job, const Waits& waits, const std::set<int>& core) {
   const auto suspect = [&](int rank) {
@@ -106,6 +125,12 @@ Blame blame(const Job& job, const Waits& waits, const std::set<int>& core) {
   std::vector<Suspect> suspects;
   for (const auto& camp : camps) suspects.push_back(suspect(camp[0]));
   if (const auto broke = who_broke_routine(suspects)) {
+    const Wait& wait = wait_within(waits, broke->rank, core);
+    if (others_went_past(job, waits, broke->rank, wait)) {
+      std::vector<int> absent = wait.need->absent;
+      std::ranges::sort(absent);
+      return {absent, wait.operation, true};
+    }
     const auto camp = std::ranges::find(camps, broke->rank, [](const auto& ranks) { return ranks[0]; });
     return {*camp, broke->operation};
   }
@@ -163,6 +188,11 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
     return is_point_to_point(wait_within(situation.waits, rank, core).operation->kind);
   });
   advise(messages ? Pattern::send_recv_order : Pattern::group_order, 0, finding);
+  if (blamed.went_past) {
+    finding.summary += fmt::format(" {} the {} that the rest of the group is in.",
+                                   ranks_that(blamed.ranks, "went past"), name_of(blamed.operation->kind));
+    advise(Pattern::skipped_collective, 0, finding);
+  }
   return {finding};
 }
 

@@ -166,7 +166,9 @@ void explain_leaving(const Situation& situation, const Suspect& stayer, const st
                      Finding& finding) {
   const Job& job = situation.job;
   const Operation& op = *stayer.operation;
-  if (!is_collective(op.kind) || job.rank(left[0])->exception) return;
+  // A launcher's signal may reach a rank that is already on its way out, as an exception.
+  const auto& raised = job.rank(left[0])->exception;
+  if (!is_collective(op.kind) || (raised && raised->type != "SignalException")) return;
   const std::vector<int> stayed = members_in(job, op);
   std::vector<const Rank*> leavers;
   std::vector<const Rank*> stayers;

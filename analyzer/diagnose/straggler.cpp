@@ -99,8 +99,9 @@ Wording wording_of(const Lateness& lateness) {
     case Phase::optimizer:
       return {"optimizer", "in the optimizer's step", kCompute};
     default:
-      return {"other", "in the job's own code between those phases that are traced",
-              "Look at what that rank does between its steps, such as reading data, logging or saving."};
+      return {"other", "outside backward, the optimizer, and any DataLoader or wrapped forward",
+              "Look at what that rank does between one optimizer step and the next backward, such as reading "
+              "data, logging or saving."};
   }
 }
 

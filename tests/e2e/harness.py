@@ -50,6 +50,12 @@ def forked(ranks, *arguments):
     ]
 
 
+def in_turn(jobs):
+    """One `forked` job after another, each given as its ranks and arguments."""
+    arguments = [[str(word) for word in forked(*job)[3:]] for job in jobs]
+    return [sys.executable, JOBS / "in_turn.py", json.dumps(arguments)]
+
+
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
@@ -147,6 +153,7 @@ class Doctor:
     def assert_healthy(self):
         assert self.report()["verdict"] == "healthy", self.report()
         assert {rank["tracer"] for rank in self.report()["ranks"]} == {self.tracer}
+        assert "the tracer failed" not in self.stderr
 
     @property
     def stdout(self):

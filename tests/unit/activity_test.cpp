@@ -79,6 +79,7 @@ TEST_F(Activity, TheStuckWorkerIsFoundAmongIdleOnes) {
   ASSERT_EQ(finding.stacks.size(), 2);
   EXPECT_EQ(finding.stacks[1].thread, "DataLoader worker");
   EXPECT_THAT(finding.stacks[1].python, ElementsAre(own("collate")));
+  expect_golden(job.analyze(), "stuck_data_loader");
 }
 
 TEST_F(Activity, NoWorkerIsBlamedWhenAllAreIdle) {

@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
+#include <fstream>
+
 #include "analyzer/report/text.hpp"
 #include "tests/unit/simulated_job.hpp"
 
@@ -26,6 +29,15 @@ inline void expect(const Finding& finding, const Expected& expected) {
   EXPECT_EQ(finding.certainty, expected.certainty);
   EXPECT_EQ(finding.culprit_ranks, expected.culprits);
   EXPECT_EQ(finding.step, expected.step);
+}
+
+// Compares the report's text with tests/golden/NAME.txt, which DOCTOR_REWRITE_GOLDEN=1 rewrites.
+inline void expect_golden(const Report& report, const std::string& name) {
+  const std::string path = DOCTOR_GOLDEN "/" + name + ".txt";
+  const std::string text = report_text(report, "dumps/1");
+  if (std::getenv("DOCTOR_REWRITE_GOLDEN") != nullptr) std::ofstream(path) << text;
+  std::ifstream file(path);
+  EXPECT_EQ(text, std::string(std::istreambuf_iterator<char>(file), {})) << path;
 }
 
 inline void expect_healthy(const Report& report) {

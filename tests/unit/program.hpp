@@ -12,7 +12,20 @@ namespace doctor::test {
 constexpr int kWorld = 0;  // groups are numbered from 1, in the order given to the job
 
 struct Action {
-  enum class What : std::uint8_t { issue, wait, step, spin, stop, exit, raise, kill, destroy };
+  enum class What : std::uint8_t {
+    issue,
+    wait,
+    step,
+    spin,
+    stop,
+    exit,
+    raise,
+    kill,
+    destroy,
+    begin,
+    run_out,
+    remark
+  };
 
   What what = What::issue;
   Call call;  // its peer is a global rank
@@ -131,6 +144,16 @@ inline Program step() {
 }
 inline Program train(int steps) {
   return (all_reduce() + step()) * steps;
+}
+
+inline Program begins(const std::string& phase) {
+  return {{{.what = Action::What::begin, .line = 5, .phase = phase}}};
+}
+inline Program runs_out_of_data() {
+  return {{{.what = Action::What::run_out}}};
+}
+inline Program remarks(const std::string& topic, const std::string& text) {
+  return {{{.what = Action::What::remark, .line = 6, .phase = topic, .module = text}}};
 }
 
 // These hold the rank until the job releases it.

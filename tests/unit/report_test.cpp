@@ -13,18 +13,7 @@ Report one_batch_short() {
 }
 
 TEST(TextReport, ShowsBothSidesAndEndsWithTheNextCommand) {
-  EXPECT_EQ(
-      report_text(one_batch_short(), "dumps/1"),
-      "nccl-doctor: HANG (proven; no progress for 0.3 s). Rank 2 diverged at step 7.\n"
-      "\n"
-      "  rank 2       barrier                 train.py:90 in main\n"
-      "  ranks 0-1,3  all_reduce 8 x float32  train.py:10 in main\n"
-      "\n"
-      "At collective 8 of the default group, the ranks are in different collectives.\n"
-      "Fix: Every member must issue the same collectives in the same order. Look for a branch, an early "
-      "exit or a loop length that depends on the rank or on its data.\n"
-      "Evidence: dumps/1\n"
-      "Next: less -N +90 /job/train.py\n");
+  expect_golden(one_batch_short(), "one_batch_short");
 }
 
 TEST(TextReport, SaysThatAStallWasInterruptedAndLeadsToTheMissingRanksLastLine) {

@@ -141,11 +141,26 @@ bool SimulatedJob::advance(int rank) {
   }
   self.actions.pop_front();
   if (action.what == issue) this->issue(rank, action);
-  if (action.what == step) self.process.writer().step(tick());
+  if (action.what == step) {
+    self.process.writer().set_label(0, tick());
+    self.process.writer().step(tick());
+  }
   if (action.what == stop) self.process.probe.state = ProcessState::stopped;
   if (action.what == exit) this->exit(self, action.status);
   if (action.what == raise) this->raise(self, "ValueError", action.line);
   if (action.what == kill) self.process.end(Time(tick().time), W_EXITCODE(0, action.status));
+  if (action.what == begin) {
+    self.process.writer().mark_phase(self.process.add_entry(EntryKind::label, {{"phase", action.phase}}),
+                                     label_flag::kBegins, self.process.stack_at(action.line), 0, tick());
+  }
+  if (action.what == run_out) self.process.writer().mark_phase(0, label_flag::kDataRanOut, 0, 0, tick());
+  if (action.what == remark) {
+    self.process.add_entry(EntryKind::remark,
+                           {{"topic", action.phase},
+                            {"text", action.module},
+                            {"step", std::to_string(self.process.writer().steps())},
+                            {"stack", std::to_string(self.process.stack_at(action.line))}});
+  }
   if (action.what == destroy) {
     self.process.add_entry(EntryKind::group_end, {{"groups", fmt::to_string(fmt::join(self.groups, " "))},
                                                   {"time", std::to_string(tick().time)}});

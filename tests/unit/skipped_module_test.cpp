@@ -21,6 +21,7 @@ TEST(SkippedModule, TheReportGoesBackFromTheConflictToTheSkip) {
   EXPECT_EQ(finding.label, (Label{"forward", "experts.1"}));
   EXPECT_THAT(finding.summary, HasSubstr("Rank 1 skipped experts.1 in forward, at collective 31"));
   EXPECT_THAT(finding.summary, HasSubstr("until collective 33 did not fit"));
+  expect_golden(job.analyze(), "skipped_module");
 }
 
 TEST(SkippedModule, TheRanksThatSkippedAreNamedThoughTheyAreTheMajority) {
@@ -48,6 +49,23 @@ TEST(SkippedModule, NobodyIsNamedWithoutAnEarlierPassToCompareWith) {
   const Finding finding = job.finding_after(1s);
   expect(finding, {collective_mismatch, proven, {}, 0});
   EXPECT_THAT(finding.summary, HasSubstr("different modules in forward, at collective 3"));
+}
+
+TEST(SkippedModule, TheLastModuleOfAPassIsMissedToo) {
+  const Program before_head = all_gather(64).labelled("forward", "attention");
+  const Program backward = all_reduce().labelled("backward", "") + step();
+  const Program whole = before_head + all_gather(32).labelled("forward", "head") + backward;
+  const Program skips = whole * 3 + before_head + backward;
+  const Finding finding = SimulatedJob({skips, whole * 4, skips}).finding_after(1s);
+  expect(finding, {collective_mismatch, proven, {0, 2}, 3});
+  EXPECT_EQ(finding.label, (Label{"forward", "head"}));
+}
+
+TEST(SkippedModule, AModuleThatOneRankRunsForTheFirstTimeIsNamed) {
+  SimulatedJob job({full_step() * 3, full_step() * 2 + runs_experts({0, 9, 1, 2, 3}), full_step() * 3});
+  const Finding finding = job.finding_after(1s);
+  expect(finding, {collective_mismatch, proven, {1}, 2});
+  EXPECT_THAT(finding.summary, HasSubstr("Rank 1 alone ran experts.9"));
 }
 
 TEST(SkippedModule, LabelsThatDifferProveNothing) {

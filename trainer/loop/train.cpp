@@ -11,6 +11,7 @@
 #include "trainer/files/output_folder.hpp"
 #include "trainer/loop/fault.hpp"
 #include "trainer/loop/journal.hpp"
+#include "trainer/loop/sampler.hpp"
 #include "trainer/loop/save.hpp"
 #include "trainer/loop/schedule.hpp"
 #include "trainer/model/decoder.hpp"
@@ -49,6 +50,7 @@ class Trainer {
         strategy_(options_.strategy == StrategyName::ddp ? make_ddp(plan, mesh) : make_zero3(plan, mesh)),
         decoder_(plan, mesh, *strategy_),
         optimizer_(plan, mesh, slices_to_update(plan, *strategy_)),
+        sampler_(optimizer_, *strategy_, mesh),
         saver_{plan, mesh, *strategy_, optimizer_},
         batches_(plan.rows, plan.batch, options_.shuffle ? std::optional(options_.seed) : std::nullopt) {}
 
@@ -98,7 +100,10 @@ class Trainer {
     strategy_->zero_gradients();
     for (std::int64_t i = 0; i < std::ssize(data.batches); ++i) {
       // A rank that has no rows left runs the filler, because the others need its collectives.
-      if (data.batches[i].only_filler && options_.bug == Bug::uneven_batches) return std::nullopt;
+      if (data.batches[i].only_filler && options_.bug == Bug::uneven_batches) {
+        trace::data_ran_out();
+        return std::nullopt;
+      }
       const at::Tensor loss =
           forward(data.batches[i], done * options_.gradient_accumulation_steps + i, totals);
       const auto phase = Scope::phase("backward");
@@ -120,6 +125,7 @@ class Trainer {
       throw std::runtime_error(
           fmt::format("the gradients of step {} are not finite. Lower --learning_rate", metrics.step));
     const double clip = options_.max_grad_norm > 0 ? options_.max_grad_norm / (metrics.grad_norm + 1e-6) : 1;
+    sampler_.before_step();
     optimizer_.step(metrics.step, metrics.learning_rate, std::min(clip, 1.0));
     trace::step();
     metrics.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
@@ -182,6 +188,7 @@ class Trainer {
   std::unique_ptr<Strategy> strategy_;
   Decoder decoder_;
   Optimizer optimizer_;
+  Sampler sampler_;
   Saver saver_;
   Batches batches_;
   std::optional<Journal> journal_;

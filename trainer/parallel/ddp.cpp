@@ -117,6 +117,8 @@ class Ddp final : public Strategy {
     reducer_ = new_reducer(values, buckets, group.process_group(), std::vector<bool>(), cap,
                            options.ddp_find_unused_parameters, kGradientsAreBucketViews, names, cap,
                            kSkipUnusedBuckets, kPythonReducer);
+    const auto in_setup = trace::Scope::phase("setup");
+    if (options.ddp_find_unused_parameters) trace::remark("find_unused_parameters");
     std::vector<std::string> subjects;
     for (const auto& bucket : buckets)
       subjects.push_back("gradients up to " + slices_[bucket[0]].parameter->module);

@@ -21,6 +21,7 @@ def test_unpadded_gather(doctor, seed):
     finding = mismatch(doctor, f"--nproc 4 --packing false --bug unpadded-gather --seed {seed}")
     assert (finding["step"], finding["phase"], finding["module"]) == (0, "forward", "logits")
     assert "sizes differ" in finding["summary"]
+    assert (finding["pattern"], "--packing true" in finding["advice"]) == ("unpadded_gather", True)
     assert finding["location"]["function"] == "count_correct"
 
 
@@ -41,6 +42,7 @@ def test_uneven_batches(doctor, flags, culprit, step, module):
     finding = mismatch(doctor, f"{flags} --bug uneven-batches")
     assert (finding["culprit_ranks"], finding["step"], finding["phase"]) == ([culprit], step, "closing")
     assert module in finding["sides"][1]["doing"]
+    assert (finding["pattern"], "filler batch" in finding["advice"]) == ("uneven_batches", True)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 42])
@@ -49,6 +51,7 @@ def test_skip_empty_experts(doctor, seed):
     assert finding["step"] > 0
     assert ".experts." in finding["module"]
     assert f"skipped {finding['module']}" in finding["summary"]
+    assert (finding["pattern"], "--leaf_modules moe" in finding["advice"]) == ("skipped_module", True)
     for side in finding["sides"]:
         skipped = f"{finding['module']})" not in side["doing"]
         assert all((rank in finding["culprit_ranks"]) == skipped for rank in side["ranks"])
@@ -74,6 +77,8 @@ def test_checkpoint_find_unused(doctor):
     assert "--ddp_find_unused_parameters is turned off: with gradient checkpointing" in doctor.stderr
     assert doctor.run(command(f"{flags} --bug checkpoint-find-unused")) == 1
     assert "Expected to mark a variable ready only once" in doctor.stderr
+    assert_finding(doctor.report(), kind="rank_died", step=0, pattern="checkpoint_find_unused")
+    assert "--ddp_find_unused_parameters false" in doctor.report()["findings"][0]["advice"]
 
 
 def test_stale_optimizer(doctor):
@@ -82,6 +87,11 @@ def test_stale_optimizer(doctor):
     assert doctor.run(command(f"{flags} --bug stale-optimizer --output_dir stale")) == 0
     assert twin[-1] < twin[0] * 0.6
     assert column(doctor.folder / "stale") == pytest.approx([twin[0]] * 10, rel=0.05)
+    for report in (doctor.report(), doctor.analyze()):
+        assert_finding(
+            report, kind="no_learning", step=0, pattern="stale_optimizer", parameter="embed_tokens"
+        )
+        assert report["verdict"] == "faulty"
 
 
 def test_a_killed_rank_is_named(doctor):

@@ -68,13 +68,14 @@ def _replicas_under_ddp() -> dict[int, Fields]:
 
 
 def _orphans(held: list[torch.Tensor], homes: dict[int, Home]) -> set[int]:
-    """Those that have left their model, while it has trainable parameters that the optimizer lacks."""
+    """Those that have left their model, unless they were only pruned from it."""
     orphans: set[int] = set()
     for reference in {id(home.root()): home.root for home in homes.values()}.values():
         if (root := reference()) is None:
             continue
         present = {id(parameter): parameter for parameter in torch.nn.Module.parameters(root)}
-        if any(present[key].requires_grad for key in present.keys() - set(map(id, held))):
+        lacking = present.keys() - set(map(id, held))
+        if len(lacking) == len(present) or any(present[key].requires_grad for key in lacking):
             orphans |= {key for key, home in homes.items() if home.root() is root and key not in present}
     return orphans
 

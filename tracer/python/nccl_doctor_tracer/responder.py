@@ -12,7 +12,7 @@ import os
 import signal
 import sys
 
-from . import sampling
+from . import thread_stacks
 from .harmless import harmless
 
 _FOLDER = os.environ["NCCL_DOCTOR_RINGS"]
@@ -27,7 +27,7 @@ def _serve(library: ctypes.CDLL) -> None:
     while True:
         library.nccl_doctor_await_request()
         with contextlib.suppress(Exception):
-            text = sampling.describe_threads(library.nccl_doctor_pause).encode(errors="replace")
+            text = thread_stacks.describe_threads(library.nccl_doctor_pause).encode(errors="replace")
             library.nccl_doctor_publish(stem + b".stacks-draft", stem + b".stacks", text)
 
 

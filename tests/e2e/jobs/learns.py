@@ -1,0 +1,192 @@
+"""Small trainings that never block. The argument names one; some are sound, and some only seem so."""
+
+import pickle
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.model_averaging.averagers import PeriodicModelAverager
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader
+
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(8, 6), nn.Tanh(), nn.Linear(6, 3))
+torch.manual_seed(1 + rank)
+
+
+def sgd(parameters):
+    return torch.optim.SGD(parameters, lr=0.05)
+
+
+def loss_of(model):
+    return model(torch.randn(4, 8)).pow(2).mean()
+
+
+def train(model, optimizer, before_step=None, after_step=None):
+    for step in range(48):
+        optimizer.zero_grad()
+        loss_of(model).backward()
+        if before_step:
+            before_step(step)
+        optimizer.step()
+        if after_step:
+            after_step(step)
+
+
+def bypasses_ddp():
+    model = DDP(net)
+    train(model.module, sgd(model.parameters()))
+
+
+def never_syncs():
+    model = DDP(net)
+    with model.no_sync():
+        train(model, sgd(model.parameters()))
+
+
+def clips_on_one_rank():
+    def clip(step):
+        if rank == 1 and step >= 5:
+            net[2].weight.grad.clamp_(-1e-3, 1e-3)
+
+    train(DDP(net), sgd(net.parameters()), clip)
+
+
+def forgets_to_reduce_one():
+    def reduce(_):
+        for parameter in (net[0].weight, net[0].bias, net[2].bias):
+            dist.all_reduce(parameter.grad)
+
+    train(net, sgd(net.parameters()), reduce)
+
+
+def zeroes_before_the_step():
+    optimizer = sgd(net.parameters())
+    train(DDP(net), optimizer, lambda _: optimizer.zero_grad())
+
+
+def shards_after_building_the_optimizer():
+    optimizer = sgd(net.parameters())
+    train(fully_shard(net), optimizer)
+
+
+def replaces_the_head():
+    optimizer = sgd(net.parameters())
+    net[2] = nn.Linear(6, 5)
+    train(DDP(net), optimizer)
+
+
+def loads_slowly():
+    def collate(rows):
+        time.sleep(0.25 if rank == 1 else 0)
+        return torch.stack(rows)
+
+    model, optimizer = DDP(net), sgd(net.parameters())
+    for batch in DataLoader(torch.randn(24, 8), collate_fn=collate):
+        model(batch).sum().backward()
+        optimizer.step()
+
+
+def freezes_a_layer():
+    net[0].requires_grad_(False)
+    train(DDP(net), sgd(net.parameters()))
+
+
+def has_an_unused_head():
+    net[0].pooler = nn.Linear(2, 2)
+    train(DDP(net, find_unused_parameters=True), sgd(net.parameters()))
+
+
+def uses_lora():
+    from peft import LoraConfig, get_peft_model
+
+    model = DDP(get_peft_model(net, LoraConfig(r=2, target_modules=["0"])))
+    train(model, sgd(model.parameters()))
+
+
+def is_a_pipeline_of_equal_stages():
+    torch.manual_seed(0)
+    stage = nn.Linear(3, 3)
+    optimizer = sgd(stage.parameters())
+    for _ in range(48):
+        x, gradient = torch.randn(1, 3), torch.ones(1, 3)
+        if rank == 1:
+            dist.recv(x, 0)
+        out = stage(x.requires_grad_())
+        if rank == 0:
+            dist.send(out.detach(), 1)
+            dist.recv(gradient, 1)
+        out.backward(gradient)
+        if rank == 1:
+            dist.send(x.grad, 0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def averages_periodically():
+    model, averager = DDP(net), PeriodicModelAverager(period=7)
+    with model.no_sync():
+        train(
+            model, sgd(net.parameters()), after_step=lambda _: averager.average_parameters(net.parameters())
+        )
+
+
+def averages_by_hand():
+    def average(step):
+        for parameter in net.parameters() if step % 21 == 20 else ():
+            dist.all_reduce(parameter.data)
+            parameter.data /= world
+
+    train(net, sgd(net.parameters()), after_step=average)
+
+
+def shards_the_optimizer():
+    train(DDP(net), ZeroRedundancyOptimizer(net.parameters(), torch.optim.Adam, lr=0.01))
+
+
+def shards_and_replicates():
+    fully_shard(net, mesh=init_device_mesh("cpu", (2, 2), mesh_dim_names=("copies", "shards")))
+    train(net, sgd(net.parameters()))
+
+
+def starts_a_second_optimizer_late():
+    critic = DDP(nn.Linear(8, 1))
+    optimizer = sgd(critic.parameters())
+
+    def train_critic(step):
+        if step >= 30:
+            loss_of(critic).backward()
+        optimizer.step()
+
+    train(DDP(net), sgd(net.parameters()), after_step=train_critic)
+
+
+def steps_with_a_closure():
+    model, optimizer = DDP(net), sgd(net.parameters())
+    for _ in range(48):
+        optimizer.step(lambda: loss_of(model).backward())
+        optimizer.zero_grad()
+
+
+def accumulates_and_is_pickled():
+    model, optimizer = DDP(net), sgd(net.parameters())
+    for _ in range(48):
+        with model.no_sync():
+            loss_of(model).backward()
+        loss_of(model).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert b"nccl_doctor" not in pickle.dumps((model, optimizer))
+    torch.utils.swap_tensors(net[0].bias, nn.Parameter(torch.zeros(6)))
+
+
+globals()[sys.argv[1]]()
+dist.barrier()
+dist.destroy_process_group()

@@ -1,0 +1,81 @@
+"""Faults that block nothing, or not until much later."""
+
+import pytest
+from harness import JOBS, assert_finding, forked, in_turn, open_findings
+
+DRIFT = {"kind": "replica_drift", "severity": "error", "step": 0, "parameter": "0.weight"}
+NO_LEARNING = {"kind": "no_learning", "severity": "error", "step": 0, "parameter": "0.weight"}
+
+# The ranks, the finding, and words of its advice.
+FAULTS = {
+    "bypasses_ddp": (2, DRIFT | {"culprit_ranks": []}, ".module"),
+    "never_syncs": (2, DRIFT, "outside no_sync"),
+    "clips_on_one_rank": (
+        3,
+        DRIFT | {"culprit_ranks": [1], "step": 5, "parameter": "2.weight"},
+        "local clip",
+    ),
+    "forgets_to_reduce_one": (2, DRIFT | {"severity": "warning", "parameter": "2.weight"}, "all_reduce"),
+    "zeroes_before_the_step": (2, NO_LEARNING | {"pattern": None}, "zero_grad"),
+    "shards_after_building_the_optimizer": (
+        2,
+        NO_LEARNING | {"pattern": "stale_optimizer"},
+        "Build the optimizer",
+    ),
+    "replaces_the_head": (2, NO_LEARNING | {"parameter": "2.weight"}, "Build the optimizer"),
+    "loads_slowly": (2, {"kind": "straggler", "culprit_ranks": [1], "phase": "data"}, "DataLoader"),
+}
+
+SOUND = {
+    "freezes_a_layer": 2,
+    "has_an_unused_head": 2,
+    "uses_lora": 2,
+    "is_a_pipeline_of_equal_stages": 2,
+    "averages_periodically": 2,
+    "averages_by_hand": 2,
+    "shards_the_optimizer": 2,
+    "shards_and_replicates": 4,
+    "starts_a_second_optimizer_late": 2,
+    "steps_with_a_closure": 2,
+    "accumulates_and_is_pickled": 2,
+}
+
+
+def test_each_silent_fault_is_named_with_its_first_parameter(doctor):
+    assert (
+        doctor.run(in_turn([(ranks, JOBS / "learns.py", name) for name, (ranks, *_) in FAULTS.items()])) == 0
+    )
+    for report in (doctor.report(), doctor.analyze()):
+        for job, (_, expected, words) in enumerate(FAULTS.values()):
+            findings = [finding for finding in open_findings(report) if finding["job"] == job]
+            assert_finding({"findings": findings}, **expected)
+            assert words in findings[0]["advice"]
+
+
+def test_sound_trainings_that_look_alike_raise_no_alarm(doctor):
+    doctor.start(in_turn([(ranks, JOBS / "learns.py", name) for name, ranks in SOUND.items()]))
+    seen = {finding["kind"] for report in doctor.reports() for finding in report["findings"]}
+    assert doctor.wait() == 0
+    assert seen.isdisjoint({"replica_drift", "no_learning"})
+    doctor.assert_healthy()
+    assert doctor.report()["ranks"][-1]["job"] == len(SOUND) - 1
+
+
+def test_fingerprints_can_be_turned_off(doctor):
+    assert doctor.run(forked(2, JOBS / "learns.py", "bypasses_ddp"), "--fingerprints=off") == 0
+    doctor.assert_healthy()
+
+
+@pytest.mark.parametrize(
+    ("how", "culprit", "pattern", "text"),
+    [
+        ("batch", 1, "dropped_batch", "loss.backward()"),
+        ("log", 0, "rank_only_collective", "dist.all_reduce(loss.detach())"),
+    ],
+)
+def test_a_slip_that_blocks_much_later_is_dated(doctor, how, culprit, pattern, text):
+    assert doctor.run(forked(2, JOBS / "slips.py", how), "--on-hang=abort") in (1, 124)
+    for report in (doctor.report(), doctor.analyze()):
+        assert_finding(report, culprit_ranks=[culprit], step=3, pattern=pattern)
+        assert report["findings"][0]["blocked_step"] >= 11
+        assert report["findings"][0]["location"]["text"] == text
