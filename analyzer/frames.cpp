@@ -77,7 +77,7 @@ Stack stack_of(std::span<const Frame* const> frames, const std::string& torch_fo
     stack.hash = hash_of(stack.hash, frame->file, frame->line, frame->function);
     if (is_users(*frame, torch_folder)) {
       if (stack.users.size() < kMaxUserFrames) stack.users.push_back(*frame);
-      if (frame->file.starts_with("trainer/") && frame->file.ends_with("pp"))
+      if (contains(frame->file, "trainer/") && frame->file.ends_with(".cpp"))
         stack.traits |= trait::kBundledTrainer;
       continue;
     }

@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   app.set_version_flag("--version", "nccl-doctor " DOCTOR_VERSION);
   app.footer("For the bundled trainer, see: nccl-doctor run -- train --help");
   app.require_subcommand(0, 1);
-  const std::array verbs{doctor::add_run(app), doctor::add_analyze(app)};
+  const std::array verbs{doctor::add_run(app, std::span(argv, argc)), doctor::add_analyze(app)};
   const auto chosen = [&] {
     return std::ranges::find_if(verbs, [](const auto& verb) { return verb.options->parsed(); });
   };

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -37,7 +38,7 @@ int run(const Flags& flags) {
 
 }  // namespace
 
-Verb add_run(CLI::App& app) {
+Verb add_run(CLI::App& app, std::span<char*> words) {
   auto flags = std::make_shared<Flags>();
   CLI::App* verb = app.add_subcommand("run", "Run a job, and report a fault while the job is still stuck");
   verb->add_option("--out", flags->out, "Where to save the evidence (default: a new folder under dumps/)")
@@ -56,13 +57,20 @@ Verb add_run(CLI::App& app) {
       ->check(CLI::IsMember({"on", "off"}))
       ->envname(kFingerprints)
       ->capture_default_str();
-  verb->add_option("COMMAND", flags->command, "The job, after --. `train` is the bundled trainer")
-      ->required();
+  const CLI::Option* command =
+      verb->add_option("COMMAND", flags->command, "The job, after --. `train` is the bundled trainer")
+          ->required();
   verb->positionals_at_end();
   verb->footer(
       "Examples:\n  nccl-doctor run -- torchrun --nproc-per-node 4 train.py\n"
       "  nccl-doctor run -- train --nproc 4 --bug uneven-batches");
-  return {verb, exit_status::kOwnFailure, [flags] { return run(*flags); }};
+  return {verb, exit_status::kOwnFailure, [=] {
+            // CLI11 reads a word in square brackets as a list, and the job must get its words as they were
+            // given.
+            const auto given = words.last(std::ranges::count(verb->parse_order(), command));
+            flags->command.assign(given.begin(), given.end());
+            return run(*flags);
+          }};
 }
 
 }  // namespace doctor

@@ -2,6 +2,7 @@
 
 #include <CLI/App.hpp>
 #include <functional>
+#include <span>
 
 namespace doctor {
 
@@ -11,7 +12,8 @@ struct Verb {
   std::function<int()> execute;
 };
 
-Verb add_run(CLI::App& app);
+// `words` are the whole command line.
+Verb add_run(CLI::App& app, std::span<char*> words);
 Verb add_analyze(CLI::App& app);
 
 }  // namespace doctor

@@ -66,6 +66,8 @@ void explain_unreduced(const Job& job, Finding& finding) {
   for (const int rank : std::exchange(finding.culprit_ranks, ranks)) finding.waiting_ranks.push_back(rank);
   std::erase_if(finding.waiting_ranks, [&](int rank) { return std::ranges::binary_search(ranks, rank); });
   std::ranges::sort(finding.waiting_ranks);
+  std::ranges::stable_partition(
+      finding.sides, [&](const Side& side) { return std::ranges::binary_search(ranks, side.ranks[0]); });
 }
 
 void explain_ready_twice(const Job& job, Finding& finding) {

@@ -106,7 +106,9 @@ Drift compare(const Replicas& set) {
       hashes.push_back(theirs->fingerprint.hash);
     }
     if (hashes.size() < set.copies.size()) continue;
-    if (!differs) drift = {.set = &set, .agreed = &sample};
+    // Copies that have parted may come close again by chance.
+    const bool equal = std::ranges::count(hashes, hashes[0]) == std::ssize(hashes);
+    if (equal || (!differs && drift.differed == nullptr)) drift = {.set = &set, .agreed = &sample};
     if (differs && drift.differed == nullptr) drift = {&set, drift.agreed, &sample, nullptr, hashes};
     drift.latest = &sample;
   }
@@ -252,12 +254,12 @@ std::vector<Finding> diagnose_replica_drift(const Situation& situation) {
                   .step = first.step(),
                   .parameter = first.set->parameter().name,
                   .key = "drift"};
-  finding.headline =
-      fmt::format("{} from step {}.",
-                  finding.culprit_ranks.empty()
-                      ? "Copies of the model drift apart"
-                      : ranks_that(finding.culprit_ranks, "drifts from the others", "drift from the others"),
-                  first.step());
+  finding.headline = fmt::format(
+      "{} since step {}.",
+      finding.culprit_ranks.empty()
+          ? "Copies of the model have drifted apart"
+          : ranks_that(finding.culprit_ranks, "has drifted from the others", "have drifted from the others"),
+      first.step());
   finding.summary = fmt::format(
       "The copies of {} on {} {}differed at step {}.", finding.parameter, name_ranks(ranks),
       first.agreed != nullptr ? fmt::format("were equal at step {} and ", first.agreed->step) : "",

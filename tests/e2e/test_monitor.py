@@ -19,6 +19,12 @@ def start_until_told(doctor, *flags):
     eventually((doctor.folder / "started").exists)
 
 
+def test_the_job_gets_its_words_as_they_were_given(doctor):
+    words = ["[1,2]", "[]", "", "--", "--out", "a,b", '["x", "y"]', "analyze"]
+    assert doctor.run(["printf", "%s\\n", *words]) == 0
+    assert doctor.stdout.splitlines() == words
+
+
 def test_input_output_and_status_pass_through(doctor):
     process = doctor.start(["sh", "-c", "cat; echo warning >&2; exit 7"], stdin=subprocess.PIPE)
     process.communicate(b"typed\n")

@@ -145,6 +145,9 @@ def averages_by_hand():
             parameter.data /= world
 
     train(net, sgd(net.parameters()), after_step=average)
+    torch.utils.swap_tensors(
+        net[0].bias, nn.Parameter(torch.zeros(6))
+    )  # it refuses a tensor that others refer to
 
 
 def shards_the_optimizer():
@@ -184,7 +187,6 @@ def accumulates_and_is_pickled():
         optimizer.step()
         optimizer.zero_grad()
     assert b"nccl_doctor" not in pickle.dumps((model, optimizer))
-    torch.utils.swap_tensors(net[0].bias, nn.Parameter(torch.zeros(6)))
 
 
 globals()[sys.argv[1]]()
