@@ -25,6 +25,7 @@ constexpr std::array kSigns{
     Sign{trait::kDeepSpeed, "deepspeed/runtime/"},
     Sign{trait::kFsdp, "torch/distributed/fsdp/"},
     Sign{trait::kJoin, "torch/distributed/algorithms/join.py"},
+    Sign{trait::kReplicate, "torch/distributed/_composable/replicate.py"},
     Sign{trait::kGenerating, "transformers/generation/"},
     Sign{trait::kSaving, "", "state_dict"},
     Sign{trait::kSaving, "", "save"},
@@ -90,7 +91,9 @@ Stack stack_of(std::span<const Frame* const> frames, const std::string& torch_fo
     }
     const bool plumbing =
         std::ranges::any_of(kPlumbing, [&](const char* start) { return path.starts_with(start); });
-    if (!plumbing && !stack.caller && stack.users.empty()) stack.caller = *frame;
+    if (plumbing || stack.caller || !stack.users.empty()) continue;
+    stack.caller = *frame;
+    if (path.starts_with("trl/")) stack.traits |= trait::kInsideTrl;
   }
   return stack;
 }

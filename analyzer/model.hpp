@@ -39,6 +39,8 @@ constexpr Traits kJoin = 64;
 constexpr Traits kGenerating = 128;
 constexpr Traits kSaving = 256;
 constexpr Traits kRankZeroOnly = 512;
+constexpr Traits kReplicate = 1024;
+constexpr Traits kInsideTrl = 2048;  // trl made the call, with no code of the user's in between
 }  // namespace trait
 
 struct Stack {

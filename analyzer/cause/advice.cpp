@@ -155,10 +155,10 @@ constexpr auto kFixes = std::to_array<Fix>({
 
     {stale_optimizer, kBundledTrainer,
      "Build the optimizer from the parallel strategy's own parameters, after the model has been split."},
-    {stale_optimizer, 0,
-     "Build the optimizer after the model has been wrapped, sharded or resized. replicate() over tensor "
-     "parallelism swaps the parameters at the first forward: use fully_shard on the data-parallel mesh "
-     "instead."},
+    {stale_optimizer, kReplicate,
+     "replicate() over tensor parallelism swaps the parameters at every forward. Use fully_shard on the "
+     "data-parallel mesh instead."},
+    {stale_optimizer, 0, "Build the optimizer after the model has been wrapped, sharded or resized."},
 });
 
 }  // namespace

@@ -24,9 +24,6 @@ enum class Pattern : std::uint8_t {
   stale_optimizer,
 };
 
-// Beside a rank's traits: the operation is trl's own, and no code of the user's issued it.
-constexpr Traits kInsideTrl = 1U << 15;
-
 // Sets the finding's pattern and advice. `traits` are a rank's, and tell which frameworks the job uses.
 void advise(Pattern pattern, Traits traits, Finding& finding);
 

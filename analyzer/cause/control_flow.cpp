@@ -104,11 +104,12 @@ std::optional<Cause> ran_out_of_data(const View& view) {
 std::optional<Cause> under_a_rank_test(const View& view) {
   for (const auto* statements : {&view.beside, &view.within}) {
     const auto test = std::ranges::find_if(*statements, tests_the_rank);
-    // If both sides stand under the one test, they were written to meet.
+    // An `else` is the path of most ranks.
     if (test == statements->end() || test->block.text.ends_with("... else:")) continue;
     return Cause{Pattern::rank_only_collective,
                  fmt::format("{} a collective under {}, which the others do not enter.",
-                             ranks_that(view.own.ranks, "issued"), test->quoted())};
+                             ranks_that(view.own.ranks, "issued"), test->quoted()),
+                 view.own.one.operation};
   }
   const Operation* op = view.own.one.operation;
   const Traits traits = op != nullptr && op->stack ? op->stack->traits : 0;
@@ -189,13 +190,19 @@ std::optional<Cause> is_still_training(const View& view) {
                            name_ranks(view.own.ranks))};
 }
 
+bool syncs_buffers(const Operation* op) {
+  return op->kind == OpKind::broadcast && op->label && *op->label == Label{"inference"} && op->stack &&
+         !op->stack->caller;
+}
+
 // The surest first.
 constexpr std::array kRules{ran_out_of_data,    under_a_rank_test,    ran_more_forwards, took_a_branch,
                             is_still_in_a_loop, keeps_to_the_routine, is_still_training};
 
 }  // namespace
 
-void explain_paths(const Path& first, const Path& second, const Sources& sources, Finding& finding) {
+std::vector<int> explain_paths(const Path& first, const Path& second, const Sources& sources,
+                               Finding& finding) {
   for (const Path* path : {&first, &second})
     std::ranges::copy(frames_of(*path), std::back_inserter(finding.lines));
   const View of_first = view_of(first, second, sources);
@@ -210,9 +217,16 @@ void explain_paths(const Path& first, const Path& second, const Sources& sources
       if (!cause) continue;
       finding.summary += ' ' + cause->sentence;
       if (cause->at != nullptr) finding.location = location_of(cause->at->stack);
-      return advise(cause->pattern, first.one.rank->traits | second.one.rank->traits, finding);
+      advise(cause->pattern, first.one.rank->traits | second.one.rank->traits, finding);
+      if (cause->pattern != Pattern::rank_only_collective) return {};
+      if (syncs_buffers(view->own.one.operation))
+        finding.advice +=
+            " That broadcast is DDP's, of its buffers: to evaluate on one rank, call the model's .module.";
+      const View& opposite = view == &of_first ? of_second : of_first;
+      return std::ranges::any_of(opposite.beside, tests_the_rank) ? std::vector<int>{} : view->own.ranks;
     }
   }
+  return {};
 }
 
 }  // namespace doctor

@@ -14,7 +14,9 @@ struct Path {
   Suspect one;
 };
 
-// Adds the cause to the summary, and gives its fix. The culprits, if there are any, are `first`.
-void explain_paths(const Path& first, const Path& second, const Sources& sources, Finding& finding);
+// Adds the cause to the summary, and gives its fix. The culprits, if there are any, are `first`. Returns the
+// ranks that the cause alone shows to be at fault, if it does.
+std::vector<int> explain_paths(const Path& first, const Path& second, const Sources& sources,
+                               Finding& finding);
 
 }  // namespace doctor

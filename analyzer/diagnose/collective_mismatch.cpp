@@ -11,7 +11,6 @@
 #include "analyzer/cause/slip.hpp"
 #include "analyzer/compatibility.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
-#include "analyzer/frames.hpp"
 #include "analyzer/matching.hpp"
 #include "analyzer/thresholds.hpp"
 #include "analyzer/words.hpp"
@@ -145,10 +144,18 @@ std::vector<bool> membership(const Conflict& conflict, const Indices& camp) {
   return in_camp;
 }
 
-// A rank that has dropped a batch is the first to leave its routine, even if most ranks have.
+std::uint32_t backwards_begun(const Suspect& party) {
+  const StepDigest* digest = find_digest(*party.rank, party.operation->step);
+  return digest != nullptr ? digest->begun[Phase::backward] : 0;
+}
+
+// A rank that has dropped a batch is the first to stop training, even if most ranks have.
 std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Indices& blamed) {
   for (const Indices& camp : conflict.camps) {
-    if (camp != blamed && recent_break(conflict.parties[camp[0]]) == nullptr) continue;
+    const Suspect& one = conflict.parties[camp[0]];
+    const Suspect& other = conflict.parties[conflict.camps[&camp == conflict.camps.data() ? 1 : 0][0]];
+    if (camp != blamed && backwards_begun(one) >= backwards_begun(other) && recent_break(one) == nullptr)
+      continue;
     const std::vector<bool> in_camp = membership(conflict, camp);
     std::vector<const Rank*> ahead;
     std::vector<const Rank*> others;
@@ -233,13 +240,18 @@ void explain_origin(const Situation& situation, const Conflict& conflict, const 
         a.position + 1, name_group(*conflict.group), conflict.position + 1);
   }
   if (in_different_collectives(conflict)) {
-    if (a.site() != b.site())
-      explain_paths(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
+    if (a.site() == b.site()) return;
+    const std::vector<int> at_fault =
+        explain_paths(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
+    if (!finding.culprit_ranks.empty() || at_fault.empty()) return;
+    finding.culprit_ranks = at_fault;
+    finding.headline = fmt::format("{} at step {}.", ranks_that(at_fault, "diverged"), *finding.step);
+    std::erase_if(finding.waiting_ranks, [&](int rank) { return std::ranges::count(at_fault, rank) != 0; });
   } else if ((a.kind == OpKind::all_gather || a.kind == OpKind::gather) && a.count != b.count &&
              a.peer == b.peer) {
-    const bool inside_trl = short_path(caller_of(a.stack).value_or(Frame{}).file).starts_with("trl/");
-    advise(Pattern::unpadded_gather, origin.parties[own].rank->traits | (inside_trl ? kInsideTrl : 0),
-           finding);
+    // Whether trl made the call matters of this gather alone.
+    const Traits of_job = origin.parties[own].rank->traits & ~trait::kInsideTrl;
+    advise(Pattern::unpadded_gather, of_job | (a.stack ? a.stack->traits : 0), finding);
   }
 }
 
@@ -296,7 +308,7 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
   finding.advice = advice;
   explain_origin(situation, conflict, origin, finding);
   if (conflict.completes) finding.summary += " It does not block, so the job goes on with wrong data.";
-  if (culprits.empty()) finding.summary += " The evidence does not show which side is wrong.";
+  if (finding.culprit_ranks.empty()) finding.summary += " The evidence does not show which side is wrong.";
   finding.key = fmt::format("{}/{}/{}", conflict.group->world, name_group(*conflict.group),
                             conflict.completes ? "completed" : std::to_string(conflict.position));
   return finding;

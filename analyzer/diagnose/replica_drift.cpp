@@ -10,6 +10,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "analyzer/cause/dropped_batch.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/hash.hpp"
 #include "analyzer/words.hpp"
@@ -183,10 +184,27 @@ std::vector<int> minority_of(const Drift& drift) {
   return ranks;
 }
 
+// Under accumulation, a rank that drops a batch can stay in line and step on other gradients.
+bool explain_by_a_drop(const Drift& drift, Finding& finding) {
+  const std::vector<Copy>& copies = drift.set->copies;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const int number = copies[i].rank->number();
+    if (copies.size() > 2 && finding.culprit_ranks != std::vector{number}) continue;
+    const auto drop = find_dropped_batch({copies[i].rank}, {copies[i == 0 ? 1 : 0].rank});
+    if (!drop || drop->digest->step < drift.step() || drop->digest->step >= drift.differed->step) continue;
+    const std::string of_drift = finding.summary;
+    finding.culprit_ranks = {number};
+    explain_drop(*drop, finding);
+    finding.summary += ' ' + of_drift;
+    return true;
+  }
+  return false;
+}
+
 void explain(const Drift& drift, Finding& finding) {
   const Rank& rank = *drift.set->copies[0].rank;
   const StepDigest* digest = find_digest(rank, drift.step());
-  if (digest != nullptr) finding.location = location_of(digest->forward);
+  finding.location = digest != nullptr ? location_of(digest->forward) : std::nullopt;
   if (!drift.set->declared) {
     finding.summary +=
         " Nothing declares them to be copies, but they began with the same values, and no collective is seen "
@@ -209,7 +227,8 @@ void explain(const Drift& drift, Finding& finding) {
     finding.advice =
         "Call the DistributedDataParallel wrapper itself, not its .module or the model that it was built "
         "from.";
-  } else {
+  } else if (!explain_by_a_drop(drift, finding)) {
+    finding.location.reset();
     finding.advice =
         "Look for what changes the gradients or the parameters on each rank by itself, such as a local clip, "
         "noise, learning rate or skipped step.";
@@ -255,11 +274,11 @@ std::vector<Finding> diagnose_replica_drift(const Situation& situation) {
                   .parameter = first.set->parameter().name,
                   .key = "drift"};
   finding.headline = fmt::format(
-      "{} since step {}.",
+      "{} {} step {}.",
       finding.culprit_ranks.empty()
           ? "Copies of the model have drifted apart"
           : ranks_that(finding.culprit_ranks, "has drifted from the others", "have drifted from the others"),
-      first.step());
+      first.agreed != nullptr ? "after" : "by", first.step());
   finding.summary = fmt::format(
       "The copies of {} on {} {}differed at step {}.", finding.parameter, name_ranks(ranks),
       first.agreed != nullptr ? fmt::format("were equal at step {} and ", first.agreed->step) : "",

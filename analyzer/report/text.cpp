@@ -48,7 +48,7 @@ void add_finding(const Finding& finding, const Sources& sources, bool several_jo
   lines.push_back("Fix: " + finding.advice);
 }
 
-std::string healthy_line(const Report& report) {
+std::string healthy_line(const Report& report, bool but_slow) {
   std::uint64_t steps = 0;
   std::uint64_t operations = 0;
   std::set<std::string> tracers;
@@ -60,9 +60,10 @@ std::string healthy_line(const Report& report) {
   const auto count = [](std::uint64_t n, std::string_view noun) {
     return fmt::format("{} {}{}", n, noun, n == 1 ? "" : "s");
   };
-  return fmt::format("nccl-doctor: healthy{}. Traced {}, {} and {} ({} tracer).",
-                     report.running ? " so far" : "", count(report.ranks.size(), "rank"),
-                     count(steps, "step"), count(operations, "operation"), fmt::join(tracers, " and "));
+  return fmt::format("nccl-doctor: {}healthy{}. Traced {}, {} and {} ({} tracer).",
+                     but_slow ? "otherwise " : "", report.running ? " so far" : "",
+                     count(report.ranks.size(), "rank"), count(steps, "step"), count(operations, "operation"),
+                     fmt::join(tracers, " and "));
 }
 
 std::string next_command(const Finding* first, const std::string& dump_folder) {
@@ -107,7 +108,7 @@ std::string report_text(const Report& report, const std::string& dump_folder) {
     if (first == nullptr) first = &finding;
   }
   if (report.verdict == Verdict::healthy) {
-    lines.push_back(healthy_line(report));
+    lines.push_back(healthy_line(report, first != nullptr));
   } else if (first == nullptr) {
     lines.emplace_back("nccl-doctor: inconclusive.");
   }

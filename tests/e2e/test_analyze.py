@@ -22,6 +22,24 @@ def test_a_dump_of_every_format_opens_whole(doctor, sample):
     assert report["findings"][0]["location"]["function"] == "<module>"
 
 
+@pytest.mark.parametrize(
+    ("sample", "expected"),
+    [
+        (
+            "fingerprints",
+            {"kind": "replica_drift", "culprit_ranks": [1], "step": 5, "parameter": "head.weight"},
+        ),
+        (
+            "phases",
+            {"kind": "collective_mismatch", "culprit_ranks": [1], "step": 3, "pattern": "dropped_batch"},
+        ),
+        ("inspection", {"kind": "missing_rank", "culprit_ranks": [1], "pattern": "blocked_on_lock"}),
+    ],
+)
+def test_so_does_a_dump_with_each_optional_part(doctor, sample, expected):
+    assert_finding(doctor.analyze(SAMPLES / f"with-{sample}"), **expected)
+
+
 def test_of_many_runs_the_newest_is_taken_and_named(doctor, dump):
     shutil.copytree(dump, doctor.folder / "dumps/zz-older")
     doctor.out = None

@@ -130,6 +130,12 @@ def test_a_signal_during_a_wait_still_raises_in_the_job(either):
     assert either.stdout == "interrupted\n"
 
 
+def test_what_a_signal_handler_raises_inside_the_tracer_reaches_the_job(doctor):
+    assert doctor.run(forked(1, JOBS / "interrupted_hook.py")) == 0
+    assert "the job caught it" in doctor.stdout
+    doctor.assert_healthy()
+
+
 def test_a_group_can_be_freed_right_after_its_last_operation(either):
     assert either.run(forked(4, JOBS / "drops_groups.py")) == 0
     either.assert_healthy()

@@ -65,6 +65,15 @@ TEST(DroppedBatch, IsFoundWhenTheRankThenExits) {
   EXPECT_EQ(finding.pattern, "dropped_batch");
 }
 
+TEST(DroppedBatch, IsFoundInALaterEpochWhoseEndIsRoutine) {
+  const Program metric = begins("data") + runs_out_of_data() + all_reduce(1).at(9);
+  const Program epoch = trains(5) + metric;
+  SimulatedJob job({epoch * 3, epoch * 2 + trains(2) + begins("forward") + trains(2) + metric});
+  const Finding finding = job.finding_after(1s);
+  expect(finding, {collective_mismatch, proven, {1}, 12});
+  EXPECT_EQ(finding.pattern, "dropped_batch");
+}
+
 TEST(DroppedBatch, AnExtraForwardOnARankThatKeepsTrainingIsNotOne) {
   const Finding finding =
       SimulatedJob({trains(3) + begins("forward") + trains(6), trains(8) + ends()}).finding_after(1s);
@@ -93,7 +102,13 @@ TEST(ControlFlow, ARankThatDecidesAloneIsShownItsCondition) {
   expect_golden(report, "local_decision");
 }
 
-TEST(ControlFlow, SoIsOneThatPassesABranchByWhichTheOthersTake) {
+TEST(ControlFlow, ATestOfTheRankBreaksATie) {
+  const Finding finding = run_script({trains(1), all_gather().at(9)}, kScript).findings.at(0);
+  expect(finding, {collective_mismatch, proven, {1}, 0});
+  EXPECT_EQ(finding.location->line, 9);
+}
+
+TEST(ControlFlow, ARankThatPassesABranchByIsShownTheConditionThatTheOthersMet) {
   const Program whole = all_gather().at(3) + trains(1);
   const Finding finding = run_script({whole * 5, whole * 5, whole * 4 + trains(1)}, kScript).findings.at(0);
   expect(finding, {collective_mismatch, proven, {2}, 4});
@@ -160,7 +175,7 @@ TEST(Frames, TheUsersLineIsToldFromTheLibraryThatMadeTheCall) {
   const Stack stack = stack_of(std::array{&torch, &accelerate, &trl, &own}, "");
   EXPECT_THAT(stack.users, ElementsAre(own));
   EXPECT_EQ(stack.caller, trl);
-  EXPECT_EQ(stack.traits, trait::kAccelerate);
+  EXPECT_EQ(stack.traits, trait::kAccelerate | trait::kInsideTrl);
   EXPECT_EQ(stack_of(std::array{&own}, "").traits, 0);
 }
 

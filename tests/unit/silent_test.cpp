@@ -59,6 +59,13 @@ TEST(ReplicaDrift, TheCopyThatLeavesTheOthersIsNamedWithItsStep) {
   expect_golden(job.analyze(), "replica_drift");
 }
 
+TEST(ReplicaDrift, ABatchThatWasDroppedJustBeforeIsItsCause) {
+  const Program one = begins("forward") + begins("backward") + reduces_gradients() + step();
+  SimulatedJob job({one * 12, one * 5 + begins("forward") + one * 7, one * 12});
+  sample(job, declared_by("ddp"), 12, rank_1_parts_after(5, 1));
+  EXPECT_EQ(job.finding_after(0s).pattern, "dropped_batch");
+}
+
 TEST(ReplicaDrift, CopiesThatComputeTheirOwnGradientsMayDifferByRounding) {
   for (const float by : {1e-4F, 0.5F}) {
     SimulatedJob job(all_do(reduces_gradients()));

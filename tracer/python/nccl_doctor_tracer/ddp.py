@@ -79,7 +79,8 @@ def note_step() -> None:
 
 
 def watch_ddp() -> None:
-    phases.watch(DistributedDataParallel, "__init__", after=_created)
+    # Wrapping __init__ itself would take the place of the user's line in its warnings.
+    phases.watch(DistributedDataParallel, "_ddp_init_helper", after=_created)
     phases.watch(DistributedDataParallel, "_pre_forward", before=_begin_forward)
     phases.watch(DistributedDataParallel, "_post_forward", after=phases.end)
     phases.after_backward.append(_check_reductions)

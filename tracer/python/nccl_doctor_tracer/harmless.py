@@ -15,6 +15,16 @@ def say(message: str) -> None:
         os.write(2, f"nccl-doctor: {message}\n".encode(errors="replace"))
 
 
+def _is_from_a_signal(error: Exception) -> bool:
+    """The job's signal handlers run wherever it happens to be, and what they raise is meant for it."""
+    import signal
+    import traceback
+
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
 def harmless(function: Callable[Parameters, Result]) -> Callable[Parameters, Result | None]:
     """If `function` raises, says so once and returns None."""
     failed = False
@@ -25,6 +35,8 @@ def harmless(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
         try:
             return function(*args, **kwargs)
         except Exception as error:
+            if _is_from_a_signal(error):
+                raise
             if not failed:
                 say(f"the tracer failed in {function.__name__} and the job runs on: {error!r}")
             failed = True
