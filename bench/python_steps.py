@@ -42,7 +42,7 @@ def make_step(layers: int, width: int) -> Callable[[], None]:
 
 
 def time_fingerprints(layers: int, steps: int) -> None:
-    step = make_step(layers, 128)
+    step = make_step(layers, 192)
     spent = 0.0
 
     def timed(method: Callable[..., None]) -> Callable[..., None]:
@@ -54,8 +54,8 @@ def time_fingerprints(layers: int, steps: int) -> None:
 
         return call
 
-    sampler = sys.modules["nccl_doctor_tracer.samples"].Sampler
-    sampler.before_step, sampler.after_step = timed(sampler.before_step), timed(sampler.after_step)
+    samples: Any = sys.modules["nccl_doctor_tracer.samples"]
+    samples.before_step, samples.after_step = timed(samples.before_step), timed(samples.after_step)
     shares = []
     for _ in range(2):
         spent, started = 0.0, time.perf_counter()
@@ -82,7 +82,7 @@ def serve_hollow_steps(output_dir: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--steps", type=int, default=2048, help="in each half of a run that takes fingerprints"
+        "--steps", type=int, default=1024, help="in each half of a run that takes fingerprints"
     )
     parser.add_argument("--layers", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--output_dir", type=Path, help=argparse.SUPPRESS)
@@ -94,10 +94,9 @@ def main() -> None:
 
     job = [sys.executable, str(Path(__file__).resolve())]
     print("Fingerprints", flush=True)
-    for layers in (20, 80):
-        with tempfile.TemporaryDirectory() as folder:
-            command = [str(DOCTOR), "run", "--", *job, f"--layers={layers}", f"--steps={args.steps}"]
-            subprocess.run(command, cwd=folder, env=ENV, stderr=subprocess.DEVNULL, check=True)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [str(DOCTOR), "run", "--", *job, "--layers=16", f"--steps={args.steps}"]
+        subprocess.run(command, cwd=folder, env=ENV, stderr=subprocess.DEVNULL, check=True)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     traced, untraced, again = time_in_turns(
         [[str(DOCTOR), "run", "--", *job], job, job], turns=60, seconds=0.05

@@ -17,7 +17,7 @@ from .vocabulary import SAMPLED_VALUES, Entry
 
 MAX_OPTIMIZERS = 16
 MAX_PARAMETERS = 1024
-SHARE_OF_TIME = 0.0004
+SHARE_OF_TIME = 0.0002
 SHORTEST_PERIOD = 16
 ROW_BYTES = SAMPLED_VALUES * 4
 
@@ -61,37 +61,38 @@ class Sampler:
         self._indices: dict[int, torch.Tensor] = {}  # by the number of elements
         self._device = torch.device("cpu")
         self._first_values: torch.Tensor | None = None
-        self._pending: _Sample | None = None
-        self._updates = 0
+        self.pending: _Sample | None = None
+        self.updates = 0
+        self.due = 1
         self._period = 1 << 30
         self._began = self._cost = 0.0
 
     def before_step(self, optimizer: Any) -> None:
-        self._updates += 1
-        spacing = min(max(1 << self._updates.bit_length() >> 3, 1), self._period)
-        if self._updates % spacing or self._pending is not None:
-            return
+        """For the steps that are `due`."""
         started = time.perf_counter()
-        if self._updates == 1:
+        if self.updates == 1:
             self._choose(optimizer)
             self._began = time.perf_counter()
-        self._pending = self._read(optimizer)
+        self.pending = self.pending or self._read(optimizer)
         self._cost = time.perf_counter() - started
+        self._plan_next()
 
-    def after_step(self, optimizer: Any) -> None:
-        sample = self._pending
-        if sample is None:
-            return
+    def _plan_next(self) -> None:
+        spacing = min(max(1 << self.updates.bit_length() >> 3, 1), self._period)
+        self.due = (self.updates // spacing + 1) * spacing
+
+    def after_step(self, optimizer: Any, sample: _Sample) -> None:
         started = time.perf_counter()
-        if sample.update == self._updates:  # with a closure, the gradients come during the step
+        if sample.update == self.updates:  # with a closure, the gradients come during the step
             sample.with_gradient.update(self._with_gradient(optimizer))
         if sample.copied is not None and not sample.copied.query():
             return
-        self._pending = None
+        self.pending = None
         self._write(sample)
         now = time.perf_counter()
-        steps_to_pay = (self._cost + now - started) * self._updates / ((now - self._began) * SHARE_OF_TIME)
+        steps_to_pay = (self._cost + now - started) * self.updates / ((now - self._began) * SHARE_OF_TIME)
         self._period = max(1 << int(steps_to_pay).bit_length(), SHORTEST_PERIOD)
+        self._plan_next()
 
     def _choose(self, optimizer: Any) -> None:
         global _optimizers
@@ -140,7 +141,7 @@ class Sampler:
                     taken.append(tensor.take(self._indices[elements]))
             values = torch.stack(taken).to("cpu", torch.float32, non_blocking=on_gpu) if taken else None
         copied = torch.cuda.current_stream(self._device).record_event() if on_gpu else None
-        return _Sample(self._updates, ring.steps(), values, copied, self._with_gradient(optimizer))
+        return _Sample(self.updates, ring.steps(), values, copied, self._with_gradient(optimizer))
 
     def _write(self, sample: _Sample) -> None:
         if self._first_values is None:
@@ -162,5 +163,13 @@ def note_new_optimizer(optimizer: Any, *_: object) -> None:
         _samplers[optimizer] = Sampler(intern_stack(sys._getframe(1)), homes)
 
 
-def sampler_of(optimizer: Any) -> Sampler:
-    return _samplers.get(optimizer) or _samplers.setdefault(optimizer, Sampler(0, {}))
+def before_step(optimizer: Any) -> None:
+    sampler = _samplers.get(optimizer) or _samplers.setdefault(optimizer, Sampler(0, {}))
+    sampler.updates += 1
+    if sampler.updates >= sampler.due:
+        sampler.before_step(optimizer)
+
+
+def after_step(optimizer: Any) -> None:
+    if (sampler := _samplers.get(optimizer)) and sampler.pending:
+        sampler.after_step(optimizer, sampler.pending)

@@ -39,14 +39,14 @@ def _count(optimizer: object) -> None:
 def _begin_step(optimizer: object) -> None:
     phases.begin("optimizer")
     if SAMPLING:
-        samples.sampler_of(optimizer).before_step(optimizer)
+        samples.before_step(optimizer)
 
 
 @harmless
 def _end_step(optimizer: object) -> None:
     ddp.note_step()
     if SAMPLING:
-        samples.sampler_of(optimizer).after_step(optimizer)
+        samples.after_step(optimizer)
 
 
 # Under torch.compile, either hook would break the graph, which fullgraph=True forbids.
