@@ -35,7 +35,7 @@ std::optional<std::size_t> above(std::span<const std::string> lines, std::size_t
 std::string header_at(std::span<const std::string> lines, std::size_t& index) {
   std::string header = code_of(lines[index]);
   const auto first = header.starts_with(')') ? above(lines, index, indent_of(lines[index])) : std::nullopt;
-  while (first && index > *first) header = code_of(code_of(lines[--index]) + ' ' + header);
+  while (first && index > *first) header = code_of(code_of(lines[--index]).append(" ").append(header));
   return header;
 }
 
@@ -43,8 +43,8 @@ std::string header_at(std::span<const std::string> lines, std::size_t& index) {
 std::string with_condition(std::span<const std::string> lines, std::size_t index, const std::string& header) {
   const std::size_t indent = indent_of(lines[index]);
   for (auto next = above(lines, index, indent); next; next = above(lines, *next, indent)) {
-    const std::string earlier = header_at(lines, *next);
-    if (begins_with(earlier, {"if"})) return earlier + " ... " + header;
+    std::string earlier = header_at(lines, *next);
+    if (begins_with(earlier, {"if"})) return earlier.append(" ... ").append(header);
     if (!begins_with(earlier, {"elif"})) break;
   }
   return header;
