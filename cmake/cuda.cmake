@@ -1,0 +1,37 @@
+# Finds the CUDA toolkit, which only the kernels, --cupti and some tests need. It defines `cuda_headers`,
+# `cupti_headers` and `nccl` for the parts that are there, and enables the language.
+option(DOCTOR_CUDA "Use the CUDA toolkit if there is one" ON)
+if(DOCTOR_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  message(NOTICE "No CUDA toolkit: the GPU kernels and --cupti are left out. NCCL tracing does not need it.")
+  return()
+endif()
+
+set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+set(CMAKE_CUDA_STANDARD 17)
+enable_language(CUDA)
+
+add_library(cuda_headers INTERFACE IMPORTED)
+target_include_directories(cuda_headers INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+
+find_path(CUPTI_HEADERS cupti.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
+if(CUPTI_HEADERS)
+  add_library(cupti_headers INTERFACE IMPORTED)
+  target_include_directories(cupti_headers INTERFACE ${CUPTI_HEADERS} ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(cupti_headers INTERFACE DOCTOR_CUPTI_LIBRARY="libcupti.so.${CUDAToolkit_VERSION_MAJOR}")
+else()
+  message(NOTICE "The CUDA toolkit has no CUPTI: --cupti is left out.")
+endif()
+
+find_path(NCCL_HEADERS nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(NCCL_HEADERS AND NCCL_LIBRARY)
+  add_library(nccl INTERFACE IMPORTED)
+  target_include_directories(nccl INTERFACE ${NCCL_HEADERS} ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(nccl INTERFACE ${NCCL_LIBRARY})
+endif()
