@@ -12,7 +12,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 include_directories(${PROJECT_SOURCE_DIR})
 
 find_program(CCACHE ccache)
@@ -29,6 +29,9 @@ find_package(Threads REQUIRED)
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
+include(cmake/cuda.cmake)
+
+add_subdirectory(kernels)
 add_subdirectory(tracer)
 add_subdirectory(tracer/stacks)
 add_subdirectory(analyzer)

@@ -6,6 +6,7 @@
 #include <array>
 #include <ranges>
 
+#include "analyzer/cause/clues.hpp"
 #include "analyzer/cause/ddp_reducer.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/thresholds.hpp"
@@ -16,11 +17,21 @@ namespace {
 
 constexpr std::size_t kMaxResolved = 20;
 
+struct Diagnosis {
+  std::vector<Finding> (*find)(const Situation&);
+  bool on_devices = false;  // it is given the waits that devices report, which it does not take for proof
+};
+
 // In order of cause. The first that finds why the job is blocked or dead explains the rest, whose
 // findings would name its victims.
 constexpr std::array kDiagnoses{
-    diagnose_collective_mismatch, diagnose_group_conflict,  diagnose_rank_died, diagnose_deadlock,
-    diagnose_missing_rank,        diagnose_transport_stall,
+    Diagnosis{diagnose_collective_mismatch},
+    Diagnosis{diagnose_group_conflict},
+    Diagnosis{diagnose_rank_died},
+    Diagnosis{diagnose_stuck_gpu, true},
+    Diagnosis{diagnose_deadlock, true},
+    Diagnosis{diagnose_missing_rank, true},
+    Diagnosis{diagnose_transport_stall, true},
 };
 
 // For a job that goes on. Beside another fault, what these would find is most likely its effect.
@@ -28,11 +39,13 @@ constexpr std::array kSilentDiagnoses{diagnose_no_learning, diagnose_replica_dri
 
 std::vector<Finding> diagnose(const Situation& situation) {
   std::vector<Finding> findings;
-  for (const auto diagnosis : kDiagnoses) {
-    std::ranges::move(diagnosis(situation), std::back_inserter(findings));
+  const Situation finer = situation.on_devices();
+  for (const auto& [find, on_devices] : kDiagnoses) {
+    std::ranges::move(find(on_devices ? finer : situation), std::back_inserter(findings));
     if (const auto halting = std::ranges::find_if(findings, halts_job, &Finding::effect);
         halting != findings.end()) {
       explain_by_reducer(situation.job, *halting);
+      add_clues(situation, *halting);
       break;
     }
   }
@@ -55,6 +68,8 @@ void summarize_ranks(const Job& job, int index, Report& report) {
     if (rank == nullptr) continue;
     summary.identity = rank->identity;
     summary.state = describe_process(*rank);
+    if (const auto version = rank->device.settings.find("nccl"); version != rank->device.settings.end())
+      summary.nccl = version->second;
     summary.steps = rank->steps;
     summary.lost_records = rank->lost_records;
     for (const auto& [channel, issued] : rank->issued)
@@ -75,6 +90,8 @@ void note_gaps(const Situation& situation, Report& report) {
        [](const Rank* rank) { return rank != nullptr && !rank->identity.joined(); });
   note(report.gaps, "The evidence of {} stops early.",
        [](const Rank* rank) { return rank != nullptr && !rank->current; });
+  note(report.gaps, "The process of {} drives several GPUs of one communicator, which is not traced.",
+       [](const Rank* rank) { return rank != nullptr && (rank->flags & process_flag::kSeveralRanks) != 0; });
   note(report.gaps, "Some operations of {} were not traced.", [](const Rank* rank) {
     return rank != nullptr &&
            ((rank->flags & (process_flag::kCatalogFull | process_flag::kOperationMissed)) != 0 ||
@@ -86,11 +103,14 @@ void note_gaps(const Situation& situation, Report& report) {
        [&](const Rank* rank) {
          if (rank == nullptr || situation.fates.of(rank->number()) != Fate::alive || rank->history.empty())
            return false;
-         const bool hidden =
-             situation.waits.contains(rank->number()) || rank->history.back().has(op_flag::kDetached);
+         const Operation& last = rank->history.back();
+         const bool hidden = situation.waits.contains(rank->number()) || !rank->device.captured.empty() ||
+                             (last.has(op_flag::kDetached) && last.device != DeviceState::finished);
          return hidden && std::ranges::none_of(report.findings, is_open_fault) &&
                 quiet_for(*rank, situation.fates) >= kStallWarning;
        });
+  note(report.notes, "CUDA graphs hold operations of {}. Their replays are not seen.",
+       [](const Rank* rank) { return rank != nullptr && !rank->device.captured.empty(); });
   note(report.notes, "Some history of {} was overwritten before it could be read.",
        [](const Rank* rank) { return rank != nullptr && rank->lost_records > 0; });
 }
@@ -160,7 +180,7 @@ Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
   } else if (jobs.empty()) {
     report.gaps.emplace_back(
         "The job was not traced: no process called torch.distributed.init_process_group from a Python "
-        "(3.10 or later) that reads PYTHONPATH.");
+        "(3.10 or later) that reads PYTHONPATH, and none was seen to create an NCCL communicator.");
   }
   remember(earlier, report.findings);
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {

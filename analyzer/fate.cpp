@@ -67,7 +67,22 @@ bool killed_on_its_own(const Rank& rank) {
 // NCCL's watchdog aborts the process without a word to the operation that timed out.
 bool aborted_by_watchdog(const Rank& rank) {
   return rank.signal == SIGABRT && rank.ended && *rank.ended - rank.last_progress >= kStallWarning &&
-         !rank.history.empty() && rank.history.back().has(op_flag::kDetached);
+         !rank.history.empty() && rank.history.back().has(op_flag::kDetached) &&
+         rank.history.back().device != DeviceState::finished;
+}
+
+// A program that times out in NCCL, or loses a peer, aborts the communicator and exits with an error.
+bool aborted_and_left(const Job& job, const Rank& rank, const RunFacts& run) {
+  constexpr Duration kShortestPatience = 2s;
+  if (rank.history.empty() || !crashed_at(rank, run) || was_asked_to_stop(rank)) return false;
+  const Operation& last = rank.history.back();
+  if (!last.aborted) return false;
+  return last.ended - rank.last_progress >= kShortestPatience ||
+         std::ranges::any_of(job.ranks | std::views::values, [&](const Rank* other) {
+           const bool killed = other->signal && !was_asked_to_stop(*other);
+           const auto crash = other != &rank ? crashed_at(*other, run) : std::nullopt;
+           return crash && *crash < last.ended + (killed ? kNoticeDelay : 0s);
+         });
 }
 
 // A call that throws at once has bad arguments, unless a peer had already gone.
@@ -162,7 +177,7 @@ Fates find_fates(const Job& job, const RunFacts& run) {
     const auto crash = crashed_at(*rank, run);
     const auto left = left_at(*rank);
     Fate fate = Fate::ended;
-    if (fates.failed_in.contains(number) || aborted_by_watchdog(*rank)) {
+    if (fates.failed_in.contains(number) || aborted_by_watchdog(*rank) || aborted_and_left(job, *rank, run)) {
       fate = fates.stopped_from_outside ? Fate::ended : Fate::gave_up;
     } else if (!left) {
       fate = Fate::alive;

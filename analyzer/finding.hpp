@@ -82,6 +82,7 @@ struct Finding {
   std::string headline;
   std::string summary;
   std::string advice;
+  std::vector<std::string> clues;  // sentences from the layers below the job
   std::vector<Side> sides;
   Diff diff;
   std::vector<SharedStack> stacks;
@@ -98,6 +99,7 @@ struct RankSummary {
   int rank = 0;
   std::optional<Identity> identity;  // empty if no process was seen for this rank
   std::string state;
+  std::string nccl;  // its version, if the NCCL layer saw it
   std::uint64_t steps = 0;
   std::uint64_t operations = 0;
   std::uint64_t lost_records = 0;

@@ -1,6 +1,7 @@
 #include "analyzer/job.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -51,6 +52,34 @@ void fill_gaps(Job& job, const std::vector<const Rank*>& claims) {
   }
 }
 
+// Where all who are known have their own rank as their place, so will those who are not.
+void fill_by_rank(std::vector<int>& members) {
+  for (int place = 0; const int member : members) {
+    if (member != place++ && member != kUnknownMember) return;
+  }
+  std::iota(members.begin(), members.end(), 0);
+}
+
+void gather_groups(Job& job) {
+  std::unordered_map<GroupKey, std::vector<int>> places;
+  for (const auto& [number, rank] : job.ranks) {
+    job.replayed.insert(rank->device.captured.begin(), rank->device.captured.end());
+    for (const Group& group : rank->groups) {
+      if (group.communicator && group.communicator->size > job.size) continue;
+      job.groups.emplace(group.key, &group);
+      if (!group.communicator) continue;
+      auto& members = places.try_emplace(group.key, group.communicator->size, kUnknownMember).first->second;
+      if (group.communicator->rank < std::ssize(members)) members[group.communicator->rank] = number;
+    }
+  }
+  for (auto& [key, members] : places) {
+    if (std::ssize(members) == job.size) fill_by_rank(members);
+    auto whole = std::make_shared<Group>(*job.groups[key]);
+    whole->members = std::make_shared<const std::vector<int>>(std::move(members));
+    job.groups[key] = job.communicators.emplace_back(std::move(whole)).get();
+  }
+}
+
 }  // namespace
 
 const Rank* Job::rank(int number) const {
@@ -67,7 +96,8 @@ std::optional<int> Job::peer_of(const Operation& op) const {
   const Group* in = group(op.group);
   if (in == nullptr || op.peer < 0 || std::cmp_greater_equal(op.peer, in->members->size()))
     return std::nullopt;
-  return (*in->members)[op.peer];
+  const int member = (*in->members)[op.peer];
+  return member != kUnknownMember ? std::optional(member) : std::nullopt;
 }
 
 std::vector<int> Job::parties_of(int rank, const Operation& op) const {
@@ -90,9 +120,7 @@ std::vector<Job> find_jobs(const Evidence& evidence) {
   for (const Rank* rank : joined.empty() ? claims : joined) place(jobs, *rank);
   for (auto job = jobs.begin(); job != jobs.end(); ++job) {
     if (!joined.empty()) fill_gaps(*job, claims);
-    for (const auto& [number, rank] : job->ranks) {
-      for (const Group& group : rank->groups) job->groups.emplace(group.key, &group);
-    }
+    gather_groups(*job);
     job->restarted = std::any_of(job + 1, jobs.end(), [&](const Job& later) {
       return identity_of(later).attempt > identity_of(*job).attempt;
     });

@@ -14,6 +14,9 @@ struct Job {
   int size = 0;
   std::map<int, const Rank*> ranks;
   std::unordered_map<GroupKey, const Group*> groups;
+  std::vector<std::shared_ptr<const Group>> communicators;  // those of `groups` that had to be put together
+  // Groups that a CUDA graph uses. Replays are unseen, and one member may replay what another issues.
+  std::set<GroupKey> replayed;
   bool restarted = false;  // its launcher went on to another attempt
 
   // Null if no process was seen for this rank.

@@ -85,9 +85,13 @@ std::optional<Conflict> compare_collective(const Group& group, const std::vector
   const std::size_t size = group.members->size();
   if (plainly_agree(parties, size)) return std::nullopt;
   Conflict conflict{.group = &group, .position = parties[0].operation->position, .parties = parties};
+  // NCCL's plugin is not told the reduction, so some ranks may have recorded one that others have not.
+  const bool reductions_known = std::ranges::none_of(
+      parties, [](const Suspect& party) { return party.operation->reduction == Reduction::none; });
   std::map<Terms, std::vector<std::size_t>> camps;
   for (std::size_t i = 0; i < parties.size(); ++i) {
-    if (const auto terms = terms_of(*parties[i].operation, size)) camps[*terms].push_back(i);
+    const auto terms = terms_of(*parties[i].operation, size);
+    if (terms) camps[reductions_known ? *terms : Terms{terms->kind, terms->root, terms->bytes}].push_back(i);
   }
   if (camps.size() == 1 && camps.begin()->first.kind == OpKind::all_to_all) {
     compare_pairs(camps.begin()->second, members, conflict);
@@ -109,10 +113,11 @@ std::optional<Conflict> compare_message(const Group& group, const std::vector<Su
       .group = &group, .position = parties[0].operation->position, .parties = parties, .camps = {{0}, {1}}};
 }
 
-// A device does not say when it has finished, but a rank that has taken two more steps has got past.
+// A device may not say when it has finished, but a rank that has taken two more steps has got past.
 bool got_past(const Suspect& party) {
   const Operation& op = *party.operation;
-  if (op.outcome == Outcome::completed) return true;
+  if (op.outcome == Outcome::completed || op.device == DeviceState::finished) return true;
+  if (op.aborted && party.rank->history.back().issued > op.ended) return true;
   return op.outcome == Outcome::unknown && (party.rank->steps >= op.step + 2 || party.rank->exit_code == 0);
 }
 

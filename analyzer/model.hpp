@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -88,8 +89,20 @@ struct Group {
   std::shared_ptr<const Stack> stack;
   std::optional<Time> destroyed;
 
+  // An NCCL communicator knows only its size and this rank's place in it. Job::groups has its members.
+  struct Place {
+    int rank = 0;
+    int size = 0;
+  };
+  std::optional<Place> communicator;
+
   [[nodiscard]] bool is_world() const { return name == "world"; }
 };
+
+constexpr int kUnknownMember = -1;
+
+// No GPU has confirmed these signals yet, so they may support a suspicion and never a proof.
+enum class DeviceState : std::uint8_t { unknown, queued, running, finished };
 
 struct Details {
   std::vector<std::int64_t> shape;
@@ -110,6 +123,8 @@ struct Operation {
   std::int32_t peer = 0;  // within the group
   std::int32_t tag = 0;
   std::uint32_t step = 0;
+  std::uint32_t queue = 0;  // on the device, if it is known
+  std::uint32_t batch = 0;
   std::uint16_t thread = 0;
   OpKind kind = OpKind::unknown;
   Dtype dtype = Dtype::other;
@@ -117,6 +132,8 @@ struct Operation {
   Reduction reduction = Reduction::none;
   std::uint8_t flags = 0;
   Outcome outcome = Outcome::unknown;
+  DeviceState device = DeviceState::unknown;
+  bool aborted = false;  // with its communicator, at `ended`; `device` stays as it was then
 
   [[nodiscard]] std::uint64_t bytes() const { return count * item_size; }
   [[nodiscard]] std::uint64_t site() const { return stack ? stack->hash : 0; }
@@ -206,13 +223,13 @@ struct Identity {
   std::string launch;      // the launcher's port
   std::string rendezvous;  // the port or file at which it joined
   std::string host;
-  std::string tracer;  // native, portable or steps; empty until it calls init_process_group
+  std::string tracer;  // native, portable, nccl or steps; empty until it joins a job
   std::string torch_folder;
   std::int64_t pid = 0;
   bool one_host = false;      // every rank of its job is known to be on this host
   bool will_restart = false;  // its launcher has restarts left
 
-  [[nodiscard]] bool joined() const { return tracer == "native" || tracer == "portable"; }
+  [[nodiscard]] bool joined() const { return tracer == "native" || tracer == "portable" || tracer == "nccl"; }
 };
 
 struct Exception {
@@ -224,6 +241,14 @@ struct Exception {
 
 // Stored in dumps: never renumber.
 enum class ProcessState : std::uint8_t { unknown, running, stopped, ended };
+
+// What the NCCL layer and CUPTI have seen of a rank.
+struct DeviceFacts {
+  std::map<std::string, std::string> settings;  // docs/dump-format.md lists them; empty without that layer
+  std::set<GroupKey> captured;                  // the groups that have operations in a CUDA graph
+  std::vector<std::string> cuda_calls;          // one for each thread that is in one
+  std::vector<std::string> last_kernels;        // newest first
+};
 
 // One process that is, or claims to be, a rank.
 struct Rank {
@@ -237,13 +262,14 @@ struct Rank {
   std::deque<StepDigest> digests;      // of the most recent whole steps, then of the one in progress
   std::map<std::uint32_t, Parameter> parameters;  // in their optimizers' order
   std::vector<Remark> remarks;
+  DeviceFacts device;
   Traits traits = 0;  // of all its stacks
   std::uint64_t steps = 0;
   std::uint64_t flags = 0;
   std::uint64_t lost_records = 0;
 
   Time started{};
-  Time last_progress{};  // the last issue, completion or step
+  Time last_progress{};  // the last issue, completion or step, on the host or on its device
   Time observed{};
   Duration unchanged_for{};  // between the first and the latest look that found it exactly like this
   bool current = true;       // false if its evidence stops early, so that it shows presence but not absence
@@ -261,6 +287,13 @@ struct Rank {
   [[nodiscard]] int number() const { return identity.rank; }
 };
 
+// Something wrong that NVML reported during the run.
+struct GpuFault {
+  std::string gpu;  // its UUID
+  std::string what;
+  bool operator==(const GpuFault&) const = default;
+};
+
 // What the monitor knows about the command as a whole.
 struct RunFacts {
   Duration stall_timeout = std::chrono::seconds(300);
@@ -270,6 +303,8 @@ struct RunFacts {
   bool monitored = false;           // the monitor is alive, so more ranks may yet start
   bool cut_short = false;           // the monitor died, and nobody has seen the job since
   Sources sources;
+  std::vector<GpuFault> gpu_faults;
+  std::string ras_status;  // as NCCL gave it during the latest stall
 
   [[nodiscard]] bool over() const { return exit_status || aborted || cut_short; }
 };

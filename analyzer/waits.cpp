@@ -10,7 +10,8 @@ namespace {
 
 class WaitFinder {
  public:
-  WaitFinder(const Job& job, const Fates& fates) : job_(job), fates_(fates) {}
+  WaitFinder(const Job& job, const Fates& fates, bool on_devices)
+      : job_(job), fates_(fates), on_devices_(on_devices) {}
 
   std::vector<Wait> of(const Rank& rank) {
     const Fate fate = fates_.of(rank.number());
@@ -26,6 +27,7 @@ class WaitFinder {
     }
     if (const Operation* op = oldest_out_of_sight(rank, waits.empty()))
       waits.push_back({op, need_of(rank, *op)});
+    if (on_devices_) add_running(rank, waits);
     std::ranges::sort(waits, {}, [](const Wait& wait) { return wait.operation->id; });
     return waits;
   }
@@ -36,6 +38,23 @@ class WaitFinder {
     if (open.operation.has(op_flag::kDetached) || open.wait_thread != open.operation.thread) return false;
     const bool issued_since = !rank.history.empty() && rank.history.back().issued > open.wait_began;
     return !issued_since && (rank.flags & process_flag::kSeveralIssuers) == 0;
+  }
+
+  // What a rank has aborted no longer holds it, but it is what the rank died of if it did nothing since.
+  [[nodiscard]] bool is_behind_it(const Rank& rank, const Operation& op) const {
+    return op.aborted && (fates_.of(rank.number()) != Fate::gave_up || rank.history.back().issued > op.ended);
+  }
+
+  // They take the place of what is queued behind them.
+  void add_running(const Rank& rank, std::vector<Wait>& waits) {
+    std::vector<Wait> running;
+    for (const Operation& op : rank.history) {
+      if (op.device == DeviceState::running && !is_behind_it(rank, op))
+        running.push_back({&op, need_of(rank, op)});
+    }
+    if (running.empty()) return;
+    std::erase_if(waits, [](const Wait& wait) { return wait.operation->device != DeviceState::unknown; });
+    waits.insert(waits.end(), running.begin(), running.end());
   }
 
   // The host runs ahead of a device, so what holds it is the oldest operation that cannot have finished.
@@ -52,7 +71,8 @@ class WaitFinder {
     for (const Operation& op : rank.history | std::views::reverse) {
       if (!op.has(op_flag::kDetached) || op.outcome != Outcome::unknown || matched.contains(channel_of(op)))
         continue;
-      if (need_of(rank, op)->absent.empty()) {
+      if (is_behind_it(rank, op)) continue;
+      if ((on_devices_ && op.device == DeviceState::finished) || need_of(rank, op)->absent.empty()) {
         matched.insert(channel_of(op));
       } else if (oldest == nullptr || op.id < oldest->id) {
         oldest = &op;
@@ -78,7 +98,7 @@ class WaitFinder {
     }
     if (is_point_to_point(op.kind)) return std::make_shared<Need>(need_of_message(rank, op, *group));
     auto& need = collectives_[{op.group, op.position, op.kind, op.peer, job_.peer_of(op) == rank.number(),
-                               op.outcome}];
+                               op.outcome, op.device}];
     if (!need) need = std::make_shared<Need>(need_of_collective(rank, op, *group));
     return need;
   }
@@ -107,7 +127,10 @@ class WaitFinder {
   // Nothing is known of a rank that we never saw, but it cannot have joined a world that is still forming.
   void note_creator(int member, const Group& group, Need& need) const {
     const Rank* rank = job_.rank(member);
-    if (rank == nullptr ? group.is_world() : rank->current && find_group(*rank, group.key) == nullptr) {
+    const bool is_everyone = group.communicator
+                                 ? member != kUnknownMember && group.communicator->size == job_.size
+                                 : group.is_world();
+    if (rank == nullptr ? is_everyone : rank->current && find_group(*rank, group.key) == nullptr) {
       need.absent.push_back(member);
     } else if (rank == nullptr || !rank->current) {
       need.uncertain = true;
@@ -121,6 +144,11 @@ class WaitFinder {
       need.uncertain = true;
     } else if (*issued <= op.position || came_too_late(*rank, channel, op)) {
       need.absent.push_back(member);
+    } else if (on_devices_ && op.device == DeviceState::running) {
+      const Operation* theirs = find_operation(*rank, channel, op.position);
+      if (theirs == nullptr || theirs->device != DeviceState::queued) return;
+      need.absent.push_back(member);
+      need.queued[member] = theirs;
     }
   }
 
@@ -169,7 +197,9 @@ class WaitFinder {
 
   const Job& job_;
   const Fates& fates_;
-  std::map<std::tuple<GroupKey, std::uint64_t, OpKind, int, bool, Outcome>, std::shared_ptr<const Need>>
+  bool on_devices_;
+  std::map<std::tuple<GroupKey, std::uint64_t, OpKind, int, bool, Outcome, DeviceState>,
+           std::shared_ptr<const Need>>
       collectives_;
 };
 
@@ -188,11 +218,8 @@ struct Dependents {
   std::map<int, std::vector<const Need*>> needs;
 };
 
-}  // namespace
-
-Waits find_waits(const Job& job, const Fates& fates) {
+Waits waits_of_all(const Job& job, WaitFinder finder) {
   Waits waits;
-  WaitFinder finder(job, fates);
   for (const auto& [number, rank] : job.ranks) {
     if (auto held_by = finder.of(*rank); !held_by.empty()) waits[number] = std::move(held_by);
   }
@@ -209,6 +236,28 @@ Waits find_waits(const Job& job, const Fates& fates) {
     const Wait& wait = entry.second[0];
     const auto given_up = given_up_on.find(entry.first);
     return wait.failed && given_up != given_up_on.end() && wait.operation->issued > given_up->second;
+  });
+  return waits;
+}
+
+}  // namespace
+
+Waits find_waits(const Job& job, const Fates& fates) {
+  return waits_of_all(job, {job, fates, false});
+}
+
+// A device that is awaited and runs no operation is held by other work, whatever its host waits for.
+Waits find_waits_on_devices(const Job& job, const Fates& fates) {
+  Waits waits = waits_of_all(job, {job, fates, true});
+  std::set<int> awaited;
+  const Dependents dependents(waits);
+  for (const Need* need : dependents.waiters | std::views::keys) {
+    for (const int rank : need->queued | std::views::keys) awaited.insert(rank);
+  }
+  std::erase_if(waits, [&](const auto& entry) {
+    return awaited.contains(entry.first) && std::ranges::none_of(entry.second, [](const Wait& wait) {
+             return wait.operation->device == DeviceState::running;
+           });
   });
   return waits;
 }

@@ -8,6 +8,9 @@
 // Most operations need every absent member. A receive from anyone needs just one, and a rooted
 // collective may be able to finish without some, so those are stuck only if all of the absent are.
 //
+// Where devices report their progress there is a finer graph, for suspicions only. A rank is held by what
+// its device is running, and a member on whose device that is still queued is as good as absent.
+//
 // A rank that others wait for, and that waits for nothing itself, is a root. Where there is no root
 // there is a cycle, or an operation that everyone has issued and that does not finish.
 #pragma once
@@ -25,7 +28,8 @@ namespace doctor {
 struct Need {
   std::vector<int> absent;
   bool any_will_do = false;
-  bool uncertain = false;  // someone's count is unknown, so `absent` may be too short
+  bool uncertain = false;                  // someone's count is unknown, so `absent` may be too short
+  std::map<int, const Operation*> queued;  // those of the absent whose host has issued it, and what it issued
 };
 
 struct Wait {
@@ -39,6 +43,7 @@ struct Wait {
 using Waits = std::map<int, std::vector<Wait>>;
 
 Waits find_waits(const Job& job, const Fates& fates);
+Waits find_waits_on_devices(const Job& job, const Fates& fates);
 
 // The ranks that wait, directly or through others, for any of `targets`.
 std::vector<int> ranks_waiting_for(const Waits& waits, const std::vector<int>& targets);

@@ -106,6 +106,13 @@ std::string_view name_of(OpKind kind) {
 }
 
 std::string name_group(const Group& group) {
+  if (group.communicator) {
+    std::vector<int> known = *group.members;
+    const std::size_t unseen = std::erase(known, kUnknownMember);
+    return fmt::format("communicator {} ({}{})",
+                       group.description.empty() ? group.name.substr(0, 6) : group.description,
+                       name_ranks(known), unseen > 0 ? fmt::format(" and {} unseen", unseen) : "");
+  }
   const std::string lane = group.lane.empty() ? "" : fmt::format(" on {}", group.lane);
   if (group.is_world()) return "the default group" + lane;
   const bool described = !group.description.empty() && group.description != "undefined";
@@ -132,12 +139,19 @@ std::string describe(const Job& job, const Operation& op) {
   const Group* group = job.group(op.group);
   if (op.kind == OpKind::create_group) {
     if (group == nullptr) return "creating a group";
+    if (group->communicator) return "the creation of " + name_group(*group);
     return group->is_world() ? "init_process_group"
                              : fmt::format("new_group of {}", name_ranks(*group->members));
   }
   const std::string text = describe_in_group(job, op);
   if (group == nullptr) return text + " in an untraced group";
   return group->is_world() && group->lane.empty() ? text : fmt::format("{} in {}", text, name_group(*group));
+}
+
+std::string_view describe_device_state(const Rank& rank, const Operation& op) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {", state on its GPU unknown", ", queued on its GPU", ", running on its GPU", ", finished on its GPU"});
+  return op.has(op_flag::kDetached) && !rank.device.settings.empty() ? name_in(kNames, op.device) : "";
 }
 
 std::string describe_process(const Rank& rank) {

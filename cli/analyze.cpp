@@ -1,15 +1,13 @@
 #include "analyzer/analyze.hpp"
 
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
 #include <memory>
 
 #include "analyzer/report/json.hpp"
+#include "analyzer/report/text.hpp"
+#include "cli/evidence.hpp"
 #include "cli/verb.hpp"
-#include "monitor/abandoned.hpp"
-#include "monitor/ring_folder.hpp"
-#include "monitor/say.hpp"
+#include "monitor/descriptor.hpp"
 
 namespace doctor {
 namespace {
@@ -27,14 +25,8 @@ int exit_status_of(Verdict verdict) {
 }
 
 int analyze_paths(const Flags& flags) {
-  const auto dumps = find_dumps({flags.paths.begin(), flags.paths.end()});
-  const std::string folder = dumps.front();
-  if (dumps.size() > 1) say(fmt::format("found {} runs; this is the newest, {}.", dumps.size(), folder));
-
-  Dump dump(folder);
-  const FolderState rings = dump.finished() ? FolderState::gone : state_of(dump.run().rings);
-  if (rings == FolderState::abandoned) add_abandoned_rings(dump);
-  const Report report = analyze(dump.take_evidence(rings == FolderState::monitored), dump.run().findings);
+  const auto [evidence, earlier, folder] = load_evidence(flags.paths);
+  const Report report = analyze(evidence, earlier);
   if (!write_all(STDOUT_FILENO, flags.json ? report_json(report, folder) : report_text(report, folder))) {
     throw std::system_error(errno, std::generic_category(), "cannot write the report");
   }

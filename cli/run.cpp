@@ -17,6 +17,7 @@ struct Flags {
   std::string on_hang = "report";
   std::string tracer = "auto";
   std::string fingerprints = "on";
+  GpuOptions gpu;
   double stall_timeout = std::chrono::duration<double>(RunFacts{}.stall_timeout).count();
 };
 
@@ -33,6 +34,7 @@ int run(const Flags& flags) {
           std::chrono::duration_cast<Duration>(std::chrono::duration<double>(flags.stall_timeout)),
       .abort_on_hang = flags.on_hang == "abort",
       .portable = flags.tracer == "portable",
+      .gpu = flags.gpu,
   });
 }
 
@@ -57,6 +59,15 @@ Verb add_run(CLI::App& app, std::span<char*> words) {
       ->check(CLI::IsMember({"on", "off"}))
       ->envname(kFingerprints)
       ->capture_default_str();
+  verb->add_option("--nccl", flags->gpu.nccl, "Trace NCCL itself; auto does where there is an NVIDIA driver")
+      ->check(CLI::IsMember({"auto", "on", "off"}))
+      ->envname("NCCL_DOCTOR_NCCL")
+      ->capture_default_str();
+  verb->add_option("--gpu-progress", flags->gpu.progress, "How to see operations start and finish on the GPU")
+      ->check(CLI::IsMember({"auto", "markers", "off"}))
+      ->envname("NCCL_DOCTOR_GPU_PROGRESS")
+      ->capture_default_str();
+  verb->add_flag("--cupti", flags->gpu.cupti, "Also record each thread's CUDA call and the last kernels");
   const CLI::Option* command =
       verb->add_option("COMMAND", flags->command, "The job, after --. `train` is the bundled trainer")
           ->required();

@@ -19,7 +19,7 @@ bool says_more(const Finding& finding, const Finding& told) {
   const bool shows_more =
       !finding.stacks.empty() && (told.stacks.empty() || (told.pattern.empty() && !finding.pattern.empty()));
   return finding.culprit_ranks != told.culprit_ranks || finding.severity != told.severity ||
-         finding.certainty != told.certainty || shows_more;
+         finding.certainty != told.certainty || shows_more || (told.clues.empty() && !finding.clues.empty());
 }
 
 }  // namespace

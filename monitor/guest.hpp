@@ -13,6 +13,7 @@ class Guest {
   // Finds them beside the executable. Throws std::runtime_error if they are not there.
   Guest();
 
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   [[nodiscard]] Command traced(std::vector<std::string> arguments, const std::filesystem::path& rings,
                                bool portable) const;
   // Replaces `train` with the bundled trainer. Throws std::runtime_error if this build has none.

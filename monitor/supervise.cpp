@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "monitor/abandoned.hpp"
+#include "monitor/gpu/ras.hpp"
 #include "monitor/guest.hpp"
 #include "monitor/ring_folder.hpp"
 #include "monitor/say.hpp"
@@ -48,6 +49,7 @@ class Supervisor {
       say(fmt::format("{}. The job runs untraced; set NCCL_DOCTOR_SHM to a folder with room.", error.what()));
     }
     watch_.emplace(rings_ ? rings_->path() : "", folder, options_.stall_timeout);
+    if (rings_) add_gpu_layers(command);
     try {
       job_ = children_.start(command);
     } catch (const CannotExecute& error) {
@@ -71,6 +73,14 @@ class Supervisor {
 
  private:
   static bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
+
+  void add_gpu_layers(Command& command) {
+    if (options_.gpu.cupti) command.environment.merge(cupti_variables(guest_.folder()));
+    if (!wants_nccl_layer(options_.gpu)) return;
+    const std::string& address = ras_address_.emplace().text();
+    command.environment.merge(nccl_variables(guest_.folder(), options_.gpu, address));
+    watch_->watch_gpus(address);
+  }
 
   int run_unwatched(const Command& command) {
     job_ = children_.start(command);
@@ -126,6 +136,7 @@ class Supervisor {
       }
     }
     stop_build();
+    guarded([&] { watch_->leave_gpus(); });
     if (!wait_until(kLeftoversMayFinish, [&] { return !children_.reap(); })) {
       say("ending the processes that the command left behind.");
       guarded([&] { watch_->note_interrupt(); });
@@ -183,6 +194,7 @@ class Supervisor {
   Signals signals_;
   Children children_;
   std::optional<RingFolder> rings_;
+  std::optional<RasAddress> ras_address_;
   std::optional<Watch> watch_;
   std::optional<pid_t> build_;
   std::optional<Clock::time_point> continue_at_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analyzer/model.hpp"
+#include "monitor/gpu/layers.hpp"
 
 namespace doctor {
 
@@ -14,6 +15,7 @@ struct RunOptions {
   Duration stall_timeout = RunFacts{}.stall_timeout;
   bool abort_on_hang = false;
   bool portable = false;
+  GpuOptions gpu;
 };
 
 // As timeout(1) has them.

@@ -73,7 +73,8 @@ void Watch::tick() {
   // What the others do after a death says nothing about the stall before it.
   if (changes.process_ended) inspector_.cancel();
   const bool inspected = inspect(now);
-  const bool analyzed = changes.process_ended || inspected || analysis_due(now);
+  const bool gpu_news = gpus_ && gpus_->tick(evidence_, now) && now >= awake_since_ + kTimeToResume;
+  const bool analyzed = changes.process_ended || inspected || gpu_news || analysis_due(now);
   if (analyzed) analyze_now();
 
   const std::string gist = analyzed ? gist_of(report_) : saved_findings_;
@@ -114,6 +115,11 @@ void Watch::note_interrupt() {
   save_run();
 }
 
+void Watch::leave_gpus() {
+  if (gpus_) gpus_->finish(evidence_.run);
+  gpus_.reset();
+}
+
 bool Watch::hopeless() const {
   const bool dying = std::ranges::any_of(evidence_.ranks, is_exiting);
   return std::ranges::any_of(report_.findings, [&](const Finding& finding) {
@@ -127,6 +133,7 @@ bool Watch::hopeless() const {
 
 void Watch::freeze() {
   inspector_.cancel();
+  leave_gpus();
   evidence_.run.aborted = true;
   recorder_.save(true);
   save_run();

@@ -2,6 +2,7 @@
 
 #include "analyzer/read/run_file.hpp"
 #include "monitor/announcer.hpp"
+#include "monitor/gpu/gpu_watch.hpp"
 #include "monitor/inspect/inspector.hpp"
 #include "monitor/recorder.hpp"
 
@@ -15,6 +16,9 @@ class Watch {
   // Drains the rings and, when it is due, analyzes, saves and announces.
   void tick();
   void note_interrupt();
+  // In between, there is a child process of ours.
+  void watch_gpus(const std::string& ras_address) { gpus_.emplace(ras_address); }
+  void leave_gpus();
 
   // Whether the latest analysis shows a hang that --on-hang abort should end.
   [[nodiscard]] bool hopeless() const;
@@ -39,6 +43,7 @@ class Watch {
   Evidence evidence_;
   Recorder recorder_;
   Inspector inspector_;
+  std::optional<GpuWatch> gpus_;
   Announcer announcer_;
   Report report_;
   std::string saved_findings_;

@@ -1,5 +1,7 @@
 #include "monitor/watched_ring.hpp"
 
+#include "monitor/call_sites.hpp"
+
 namespace doctor {
 
 WatchedRing::WatchedRing(const std::filesystem::path& path)
@@ -12,12 +14,19 @@ WatchedRing::WatchedRing(const std::filesystem::path& path)
 Look WatchedRing::look(std::uint64_t now) {
   Probe probe = probe_.look(Time(now));
   ring::Reading reading = reader_.read();
+  name_call_sites(reading.entries);
   const bool moved = reading.totals.head != head_ || !reading.records.empty() || !reading.entries.empty();
   if (moved || unchanged_since_ == 0) unchanged_since_ = ring::now();
   head_ = reading.totals.head;
   probe.observed = now;
   probe.unchanged_for = now - std::min(now, unchanged_since_);
   return {std::move(reading), probe};
+}
+
+ring::Reading WatchedRing::read_afresh() const {
+  ring::Reading reading = ring::Reader(mapping_.bytes()).read();
+  name_call_sites(reading.entries);
+  return reading;
 }
 
 }  // namespace doctor

@@ -20,7 +20,7 @@ class WatchedRing {
   // What is new since the last look.
   Look look(std::uint64_t now);
   // All that the ring still holds.
-  [[nodiscard]] ring::Reading read_afresh() const { return ring::Reader(mapping_.bytes()).read(); }
+  [[nodiscard]] ring::Reading read_afresh() const;
 
  private:
   std::filesystem::path path_;

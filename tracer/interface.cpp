@@ -9,6 +9,7 @@
 #include <exception>
 #include <string>
 
+#include "tracer/entry_text.hpp"
 #include "tracer/ring/fingerprint.hpp"
 #include "tracer/ring/mapping.hpp"
 #include "tracer/ring/proc_stat.hpp"
@@ -28,12 +29,19 @@ struct Tracer {
   ring::Writer writer;
   ring::IdTable<std::size_t{2} * ring::kMaxEntries> entries;
   ring::IdTable<ring::kMaxCounters> groups;
+  std::atomic<bool> traces_c10d{false};
 };
 
 // Never freed: another thread may be writing until the process is gone.
 std::atomic<Tracer*> current{nullptr};
 std::atomic<bool> tried_to_open{false};
 std::atomic<bool> program_marks_steps{false};
+
+thread_local doctor::CallInProgress in_progress;
+
+void leave_call(Ticket ticket) {
+  if (in_progress.ticket == ticket) in_progress = {};
+}
 
 Tracer* tracer() {
   return current.load(std::memory_order_acquire);
@@ -57,29 +65,15 @@ void forget_ring() {
   current.store(nullptr);
 }
 
-std::string field(const char* name, const std::string& value) {
-  return name + ('=' + value) + '\0';
-}
-
-std::string first_variable(std::initializer_list<const char*> names, const char* otherwise) {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name)) return value;
-  }
-  return otherwise;
-}
-
 // For a program that only marks steps, the launcher's variables are all there is to go by.
 void open_for_steps() {
+  using namespace doctor::tracer;
   if (!nccl_doctor_open()) return;
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::string identity =
-      field("rank", first_variable({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}, "0")) +
-      field("size", first_variable({"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}, "1")) +
-      field("launch", first_variable({"MASTER_PORT"}, "")) +
-      field("attempt", first_variable({"TORCHELASTIC_RESTART_COUNT"}, "0")) + field("host", host.data()) +
-      field("tracer", "steps");
-  nccl_doctor_add_entry(doctor::EntryKind::identity, identity.data(), identity.size(), false, 0);
+  add_entry(doctor::EntryKind::identity,
+            field("rank", first_variable({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}, "0")) +
+                field("size", first_variable(
+                                  {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}, "1")) +
+                launch_fields() + field("tracer", "steps"));
 }
 
 }  // namespace
@@ -143,10 +137,19 @@ std::uint64_t nccl_doctor_find_group(std::uint64_t address, bool device) {
 
 Ticket nccl_doctor_issue(const doctor::Call* call) {
   Tracer* active = tracer();
+  if (active == nullptr) return 0;
+  active->traces_c10d.store(true, std::memory_order_relaxed);
+  in_progress = {active->writer.issue(*call, moment()), call->group};
+  return in_progress.ticket;
+}
+
+Ticket nccl_doctor_issue_below_c10d(const doctor::Call* call) {
+  Tracer* active = tracer();
   return active != nullptr ? active->writer.issue(*call, moment()) : 0;
 }
 
 void nccl_doctor_update_open(Ticket ticket, std::uint8_t set, std::uint8_t clear) {
+  if ((clear & doctor::open_flag::kInCall) != 0) leave_call(ticket);
   with_writer(ticket, [&](ring::Writer& writer) { writer.update_open(ticket, set, clear); });
 }
 
@@ -155,6 +158,7 @@ void nccl_doctor_begin_wait(Ticket ticket, bool timed) {
 }
 
 void nccl_doctor_end_wait(Ticket ticket, doctor::Outcome outcome) {
+  leave_call(ticket);
   with_writer(ticket, [&](ring::Writer& writer) { writer.end_wait(ticket, outcome, moment()); });
 }
 
@@ -163,10 +167,12 @@ void nccl_doctor_finish(Ticket ticket, doctor::Outcome outcome) {
 }
 
 void nccl_doctor_withdraw(Ticket ticket, const doctor::Call* call) {
+  leave_call(ticket);
   with_writer(ticket, [&](ring::Writer& writer) { writer.withdraw(ticket, *call, moment()); });
 }
 
 void nccl_doctor_close(Ticket ticket) {
+  leave_call(ticket);
   with_writer(ticket, [&](ring::Writer& writer) { writer.close(ticket); });
 }
 
@@ -213,6 +219,42 @@ void nccl_doctor_set_flags(std::uint64_t flags) {
 
 void nccl_doctor_record_exit(int code) {
   if (Tracer* active = tracer()) active->writer.exit(code, moment());
+}
+
+doctor::CallInProgress nccl_doctor_call_in_progress() {
+  return in_progress;
+}
+
+bool nccl_doctor_traces_c10d() {
+  Tracer* active = tracer();
+  return active != nullptr && active->traces_c10d.load(std::memory_order_relaxed);
+}
+
+void nccl_doctor_enqueue(Ticket ticket, std::uint32_t queue, std::uint32_t batch) {
+  with_writer(ticket, [&](ring::Writer& writer) { writer.enqueue(ticket, queue, batch, moment()); });
+}
+
+void nccl_doctor_watch(std::uint32_t queue, std::uint32_t batch, doctor::Lane lane) {
+  if (Tracer* active = tracer()) active->writer.watch(queue, batch, lane, moment());
+}
+
+void nccl_doctor_abort(std::uint32_t queue, std::uint32_t group) {
+  if (Tracer* active = tracer()) active->writer.abort(queue, group, moment());
+}
+
+std::atomic<std::uint64_t>* nccl_doctor_gauge(doctor::Lane lane, std::uint32_t group, std::int32_t key) {
+  Tracer* active = tracer();
+  return active != nullptr ? active->writer.gauge(lane, group, key) : nullptr;
+}
+
+void* nccl_doctor_gauge_pages(std::size_t* size) {
+  Tracer* active = tracer();
+  if (active == nullptr) return nullptr;
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const auto counters = std::as_writable_bytes(active->writer.counters());
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(counters.data()) % page;
+  *size = (lead + counters.size() + page - 1) / page * page;
+  return counters.data() - lead;
 }
 
 // A program that marks its own steps knows better than our optimizer hook.

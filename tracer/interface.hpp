@@ -4,6 +4,7 @@
 // No function here blocks or throws, and without a ring each does nothing and returns zero.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -48,6 +49,19 @@ void nccl_doctor_count_step();
 // each hold kSampledValues, or are both null if the parameter cannot be read.
 void nccl_doctor_sample(std::uint32_t parameter, std::uint32_t update, std::uint32_t step, bool has_gradient,
                         const float* values, const float* first_values);
+
+// For the layers below c10d. What NCCL does within a call in progress on its thread belongs to that call.
+doctor::CallInProgress nccl_doctor_call_in_progress();
+bool nccl_doctor_traces_c10d();
+doctor::Ticket nccl_doctor_issue_below_c10d(const doctor::Call* call);
+void nccl_doctor_enqueue(doctor::Ticket ticket, std::uint32_t queue, std::uint32_t batch);
+// The batch shows in that lane's gauge from now on. Any other lane makes its state unknown.
+void nccl_doctor_watch(std::uint32_t queue, std::uint32_t batch, doctor::Lane lane);
+void nccl_doctor_abort(std::uint32_t queue, std::uint32_t group);
+// The result is null if there is no room, and does not outlive a fork.
+std::atomic<std::uint64_t>* nccl_doctor_gauge(doctor::Lane lane, std::uint32_t group, std::int32_t key);
+// The whole pages in which all gauges lie.
+void* nccl_doctor_gauge_pages(std::size_t* size);
 
 // Behind the public header's nccl_doctor_step(). Programs look this name up at run time, so it stays.
 void nccl_doctor_mark_step_v1();

@@ -123,7 +123,7 @@ void find_effect(const Situation& situation, const Conflict& conflict, const std
   } else if (situation.fates.teardown && !situation.fates.stopped_from_outside) {
     finding.effect = Effect::crash;
   } else {
-    // On a device, sizes that differ may hang or may complete with garbage, and we cannot see which.
+    // On a device, sizes that differ may hang or may complete with garbage, and nothing proves which.
     const auto [a, b] = two_sides(conflict);
     finding.effect = a.has(op_flag::kDetached) && a.kind == b.kind ? Effect::stall : Effect::hang;
   }
@@ -314,6 +314,12 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
   return finding;
 }
 
+// Where graphs replay, the counts of a healthy job may differ. So it takes a stall to mention a conflict.
+bool grade_beside_graphs(const Situation& situation, const Conflict& conflict, Finding& finding) {
+  finding.summary += " It is not proven, as what CUDA graphs replay on this group is unknown.";
+  return !conflict.completes && grade_stall(situation, finding);
+}
+
 }  // namespace
 
 // One fault can show in several groups, so only the first conflict of each sort is reported: the first
@@ -331,6 +337,9 @@ std::vector<Finding> diagnose_collective_mismatch(const Situation& situation) {
     for (const Conflict& conflict : conflicts) {
       if (conflict.completes != completes || (first && !first->culprit_ranks.empty())) continue;
       Finding finding = finding_for(situation, conflict);
+      if (situation.job.replayed.contains(conflict.group->key) &&
+          !grade_beside_graphs(situation, conflict, finding))
+        continue;
       if (!first || !finding.culprit_ranks.empty()) first = std::move(finding);
     }
     if (first) findings.push_back(std::move(*first));

@@ -10,6 +10,7 @@ namespace doctor {
 std::vector<Finding> diagnose_collective_mismatch(const Situation& situation);
 std::vector<Finding> diagnose_group_conflict(const Situation& situation);
 std::vector<Finding> diagnose_rank_died(const Situation& situation);
+std::vector<Finding> diagnose_stuck_gpu(const Situation& situation);
 std::vector<Finding> diagnose_deadlock(const Situation& situation);
 std::vector<Finding> diagnose_missing_rank(const Situation& situation);
 std::vector<Finding> diagnose_transport_stall(const Situation& situation);

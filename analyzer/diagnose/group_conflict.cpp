@@ -40,7 +40,8 @@ const Group* doomed_group(const Situation& situation) {
   for (const auto& [rank, waits] : situation.waits) {
     const Wait& wait = main_wait(waits);
     const Group* group = situation.job.group(wait.operation->group);
-    if (group == nullptr || !situation.settled(rank) || (first != nullptr && order(first) <= order(group)))
+    if (group == nullptr || group->communicator || !situation.settled(rank) ||
+        (first != nullptr && order(first) <= order(group)))
       continue;
     const Rank& waiter = *situation.job.rank(rank);
     const bool doomed = std::ranges::any_of(wait.need->absent, [&](int member) {

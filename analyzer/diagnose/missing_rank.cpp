@@ -52,16 +52,18 @@ bool can_be_named(const Job& job, int rank) {
                              [](const Rank* seen) { return seen->identity.one_host; });
 }
 
-// We cannot see a device finish. So a root may really be inside an operation of its last step, if one of
-// the other parties is out of sight or none has got further.
+// Unless its device says otherwise, a root may really be inside an operation of its last step, if one of
+// the other parties is out of sight or none has got further. It may always be inside a replayed graph.
 bool may_be_held_on_device(const Situation& situation, int root, const std::vector<int>& roots) {
   const Job& job = situation.job;
   const Rank* rank = job.rank(root);
   if (rank == nullptr || is_stopped(situation, rank)) return false;
+  if (!rank->device.captured.empty()) return true;
   std::set<Channel> checked;
   for (const Operation& op : rank->history | std::views::reverse) {
     if (op.step != rank->history.back().step) break;
     if (!op.has(op_flag::kDetached) || !checked.insert(channel_of(op)).second) continue;
+    if (op.device == DeviceState::finished) continue;
     const std::vector<int> parties = job.parties_of(root, op);
     const auto unseen = [&](int party) { return job.rank(party) == nullptr || !job.rank(party)->current; };
     const auto is_root = [&](int party) { return std::ranges::binary_search(roots, party); };
@@ -118,7 +120,8 @@ void add_absent_side(const Situation& situation, int number, Finding& finding) {
   const std::optional<Frame> stuck_at = cause ? cause->location : std::nullopt;
   if (stuck_at) state = cause->state;
   if (rank->label) state += fmt::format(" ({})", name_label(*rank->label));
-  if (rank->history.empty()) state += "; has not called init_process_group";
+  if (rank->history.empty())
+    state += rank->identity.joined() ? "; has issued nothing" : "; has not called init_process_group";
   if (stuck_at || rank->history.empty()) return add_side(finding.sides, number, state, stuck_at);
   const auto last = std::find_if(rank->history.rbegin(), rank->history.rend(), [&](const Operation& op) {
     return op.issued <= situation.fates.teardown.value_or(Time::max());
@@ -175,6 +178,7 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
       name_ranks(roots), describe(situation.job, op));
   if (finding.culprit_ranks.empty())
     finding.summary += " The evidence does not show that the cause lies there.";
+  if (situation.job.replayed.contains(op.group)) finding.summary += " What CUDA graphs replay is unknown.";
   if (op.has(op_flag::kDetached)) finding.summary += " A rank that is waiting for its GPU looks the same.";
   if (is_stopped(situation, first)) {
     finding.summary += fmt::format(" {} stopped by a signal or a debugger.",

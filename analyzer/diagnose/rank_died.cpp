@@ -118,6 +118,7 @@ bool has_left(const Situation& situation, int number, const Operation& op) {
 
 // Those that have left and that `wait` cannot do without.
 std::vector<int> leavers_of(const Situation& situation, const Wait& wait) {
+  if (situation.job.replayed.contains(wait.operation->group)) return {};
   std::vector<int> left;
   std::ranges::copy_if(wait.need->absent, std::back_inserter(left),
                        [&](int rank) { return has_left(situation, rank, *wait.operation); });

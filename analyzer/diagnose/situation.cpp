@@ -10,6 +10,14 @@
 
 namespace doctor {
 
+Situation Situation::on_devices() const {
+  Situation finer = *this;
+  const auto is_seen = [](const Rank* rank) { return !rank->device.settings.empty(); };
+  if (std::ranges::any_of(job.ranks | std::views::values, is_seen))
+    finer.waits = find_waits_on_devices(job, fates);
+  return finer;
+}
+
 Duration Situation::quiet(const std::vector<int>& ranks) const {
   std::optional<Duration> shortest;
   for (const int number : ranks) {
@@ -63,6 +71,7 @@ void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks
   for (const int rank : ranks) {
     const Wait& wait = main_wait(situation.waits.at(rank));
     std::string doing = describe(situation.job, *wait.operation);
+    doing += describe_device_state(*situation.job.rank(rank), *wait.operation);
     if (!wait.need->absent.empty() && !is_point_to_point(wait.operation->kind)) {
       doing += ", waiting for " + name_ranks(wait.need->absent);
     }

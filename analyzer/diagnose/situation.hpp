@@ -19,6 +19,8 @@ struct Situation {
   Fates fates;
   Waits waits;
 
+  // The same, with the waits that devices report. It must never support a proof.
+  [[nodiscard]] Situation on_devices() const;
   // The shortest time that any of these ranks has gone without progress.
   [[nodiscard]] Duration quiet(const std::vector<int>& ranks) const;
   // Whether a second look has confirmed that the rank is just as we see it.

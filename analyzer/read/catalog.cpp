@@ -60,6 +60,8 @@ class Catalog::Fields {
     return otherwise;
   }
 
+  [[nodiscard]] const std::map<std::string, std::string>& all() const { return values_; }
+
  private:
   std::map<std::string, std::string> values_;
 };
@@ -96,7 +98,13 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
       labels_[entry.id] = std::make_shared<const Label>(Label{fields.text("phase"), fields.text("module")});
       break;
     case EntryKind::group:
-      add_group(entry.id, fields, rank);
+      if (fields.text("communicator").empty()) return add_group(entry.id, fields, rank);
+      return add_communicator(entry.id, fields, rank);
+    case EntryKind::settings:
+      for (const auto& [name, value] : fields.all()) rank.device.settings[name] = value;
+      break;
+    case EntryKind::name:
+      names_[entry.id] = fields.text("text");
       break;
     case EntryKind::group_end:
       for (const std::int64_t id : numbers_in(fields.text("groups"))) {
@@ -156,6 +164,25 @@ void Catalog::add_group(std::uint32_t id, const Fields& fields, Rank& rank) {
   group.key = groups_[id] =
       hash_of(group.world, group.name, runs, fields.number("occurrence"), group.lane) | 1;
   rank.groups.push_back(std::move(group));
+}
+
+void Catalog::add_communicator(std::uint32_t id, const Fields& fields, Rank& rank) {
+  const Group::Place place{fields.number("place", -1), fields.number("size")};
+  if (place.rank < 0 || place.rank >= place.size || groups_.contains(id)) return;
+  const std::string identity = fields.text("communicator");
+  groups_[id] = hash_of(identity, fields.number("occurrence")) | 1;
+  rank.groups.push_back({.key = groups_[id],
+                         .world = -1,
+                         .name = identity,
+                         .description = fields.text("description"),
+                         .lane = "nccl",
+                         .members = members("", rank),
+                         .communicator = place});
+}
+
+std::string Catalog::name(std::uint64_t id) const {
+  const auto found = names_.find(id);
+  return found != names_.end() ? found->second : "an unnamed one";
 }
 
 GroupKey Catalog::group(std::uint32_t id) const {

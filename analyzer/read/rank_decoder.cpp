@@ -112,6 +112,8 @@ void RankDecoder::apply_record(const ring::Record& record, Rank& rank) {
   if (event.type == issue)
     return insert(rank, decode(record.index + 1, std::bit_cast<ring::Issue>(record.payload)));
   if (event.type == sample) return add_sample(event, rank);
+  if (event.type == enqueue || event.type == watch || event.type == abort)
+    return device_.apply_record(event, time, catalog_, rank);
   if (event.type == label) {
     rank.label = catalog_.label(event.subject);
     return;
@@ -183,9 +185,12 @@ void RankDecoder::apply(const ring::Process& process, const Look& look, Rank& ra
   rank.current = look.probe.has_value();
   if (!look.probe) return;
 
+  if (device_.apply_gauges(look.reading.counts, catalog_, rank))
+    rank.last_progress = std::max(rank.last_progress, time_of(look.probe->observed));
   apply_open(look.reading.open, rank);
   rank.issued.clear();
   for (const auto& [channel, issued] : look.reading.counts) {
+    if (channel.lane > Lane::recv) continue;
     rank.issued[{catalog_.group(channel.group), channel.lane, channel.peer, channel.tag}] = issued;
   }
   apply_probe(*look.probe, look.reading.totals, rank);

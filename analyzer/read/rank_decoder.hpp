@@ -3,6 +3,7 @@
 #include <map>
 
 #include "analyzer/read/catalog.hpp"
+#include "analyzer/read/device_decoder.hpp"
 #include "analyzer/read/step_digester.hpp"
 #include "analyzer/read/trace_file.hpp"
 
@@ -24,6 +25,7 @@ class RankDecoder {
 
   Catalog catalog_;
   StepDigester digester_;
+  DeviceDecoder device_;
   std::uint64_t next_index_ = 0;
   std::set<std::uint64_t> unfinished_;  // indices below that, whose records have yet to come
   // Operations that had no room in the table of open ones, as their records show them.

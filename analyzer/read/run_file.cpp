@@ -32,6 +32,9 @@ RunFile decode(const Json& json) {
     line.text = source.at("text");
     for (const Json& block : source.at("blocks")) line.blocks.push_back({block.at("line"), block.at("text")});
   }
+  for (const Json& fault : json.value("gpu_faults", Json::array()))
+    run.facts.gpu_faults.push_back({fault.at("gpu"), fault.at("what")});
+  run.facts.ras_status = json.value("ras_status", "");
   return run;
 }
 
@@ -48,6 +51,8 @@ std::string encode_run_file(const RunFile& run) {
     sources.push_back(
         {{"file", place.first}, {"line", place.second}, {"text", line.text}, {"blocks", blocks}});
   }
+  Json gpu_faults = Json::array();
+  for (const auto& [gpu, what] : run.facts.gpu_faults) gpu_faults.push_back({{"gpu", gpu}, {"what", what}});
   return dump({{"format", kDumpVersion},
                {"started_unix_ms", run.started},
                {"rings", run.rings},
@@ -56,7 +61,9 @@ std::string encode_run_file(const RunFile& run) {
                {"interrupted_ns", run.facts.interrupted ? Json(run.facts.interrupted->count()) : Json()},
                {"aborted", run.facts.aborted},
                {"findings", findings},
-               {"sources", sources}});
+               {"sources", sources},
+               {"gpu_faults", gpu_faults},
+               {"ras_status", run.facts.ras_status}});
 }
 
 RunFile read_run_file(const std::filesystem::path& path) {

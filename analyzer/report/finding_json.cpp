@@ -99,6 +99,7 @@ Json finding_to_json(const Finding& finding, const Sources& sources) {
           {"pattern", text_or_null(finding.pattern)},
           {"summary", finding.summary},
           {"advice", finding.advice},
+          {"clues", finding.clues},
           {"headline", finding.headline},
           {"effect", finding.effect},
           {"blocked_step", or_null(finding.blocked_step)},
@@ -133,6 +134,7 @@ Finding finding_from_json(const Json& json) {
   }
   finding.parameter = optional_from<std::string>(json.value("parameter", Json())).value_or("");
   finding.pattern = optional_from<std::string>(json.value("pattern", Json())).value_or("");
+  finding.clues = json.value("clues", std::vector<std::string>());
   finding.diff = diff_from_json(json.value("diff", Json()));
   for (const Json& side : json.at("sides")) {
     finding.sides.push_back({side.at("ranks"), side.at("doing"), location_from_json(side.at("location")),

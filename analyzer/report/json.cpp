@@ -16,6 +16,7 @@ Json rank_to_json(const RankSummary& rank, const char* role) {
           {"rank", rank.rank},
           {"role", role != nullptr ? Json(role) : Json()},
           {"tracer", identity && !identity->tracer.empty() ? Json(identity->tracer) : Json()},
+          {"nccl", rank.nccl.empty() ? Json() : Json(rank.nccl)},
           {"host", identity ? Json(identity->host) : Json()},
           {"pid", identity ? Json(identity->pid) : Json()},
           {"attempt", identity ? Json(identity->attempt) : Json()},

@@ -45,6 +45,7 @@ void add_finding(const Finding& finding, const Sources& sources, bool several_jo
     if (!table.empty()) lines.emplace_back();
   }
   lines.push_back(finding.summary);
+  for (const std::string& clue : finding.clues) lines.push_back("  - " + clue);
   lines.push_back("Fix: " + finding.advice);
 }
 

@@ -36,7 +36,7 @@ Stall foresee_stall(const Evidence& evidence, Duration threshold) {
       .stall_timeout = threshold, .interrupted = evidence.run.interrupted, .monitored = true};
   Stall stall;
   for (const Job& job : find_jobs(evidence)) {
-    const Situation situation(job, impatient);
+    const Situation situation = Situation(job, impatient).on_devices();
     if (job.restarted || situation.fates.teardown) continue;
     std::vector<Finding> findings = diagnose_missing_rank(situation);
     const bool someone_is_absent = !findings.empty();

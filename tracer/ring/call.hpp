@@ -33,4 +33,10 @@ struct Call {
 // Names an issued operation in later calls. Zero means that it was not recorded.
 using Ticket = std::uint64_t;
 
+// An operation of c10d's that has not yet come back from its back end.
+struct CallInProgress {
+  Ticket ticket = 0;
+  std::uint32_t group = 0;
+};
+
 }  // namespace doctor

@@ -49,6 +49,9 @@ enum class RecordType : std::uint8_t {
   recv_sizes,
   label,
   sample,
+  enqueue,
+  watch,
+  abort,
 };
 
 // An operation's id is the index of this record, plus one.
@@ -75,6 +78,10 @@ struct Issue {
 // A label that begins a phase has a stack's id and autograd's count of nodes as its values. A sample has
 // the optimizer's step number as its offset, the rank's step and a parameter's id as the high and low
 // halves of its subject, and a Fingerprint as its values.
+//
+// The last three have a queue as their offset. An enqueue puts the operation in the batch values[0]. A watch
+// says that this batch shows in the gauge of the Lane in `value`, or in none if that is zero. An abort ends
+// the queue, and the group that is its subject.
 struct Event {
   std::uint64_t time;
   RecordType type;

@@ -45,7 +45,29 @@ enum class Reduction : std::uint8_t { none, sum, avg, product, min, max, band, b
 enum class Backend : std::uint8_t { other, gloo, nccl };
 
 // Which of a group's counters an operation advances.
-enum class Lane : std::uint32_t { collective, send, recv };
+enum class Lane : std::uint32_t {
+  collective,
+  send,
+  recv,
+  // The rest are gauges, which are set rather than counted. A gauge's key stands in place of the peer.
+  kernel_progress,  // of a queue, as NCCL's kernels report it
+  marker_progress,  // of a queue, as markers in its stream do
+  captured,         // non-zero once an operation of the group has gone into a CUDA graph
+  cuda_call,        // the name of the call that a thread is in
+  last_kernel,      // the name of a finished kernel; key 0 is the newest
+};
+
+// A queue is one communicator's work on its device. What one NCCL group adds to it is a batch. Batches are
+// numbered from 1 and run in order, so one word tells the state of them all.
+namespace progress {
+constexpr std::uint64_t running(std::uint64_t batch) {
+  return 2 * batch - 1;
+}
+constexpr std::uint64_t finished(std::uint64_t batch) {
+  return 2 * batch;
+}
+constexpr std::uint64_t kUnknown = ~std::uint64_t{0};
+}  // namespace progress
 
 // What the catalog, the append-only table beside the ring, can hold.
 enum class EntryKind : std::uint8_t {
@@ -57,7 +79,9 @@ enum class EntryKind : std::uint8_t {
   exception,
   label,
   parameter,
-  remark
+  remark,
+  settings,
+  name,
 };
 
 enum class Outcome : std::uint8_t {
@@ -94,6 +118,7 @@ constexpr std::uint64_t kCountersFull = 2;
 constexpr std::uint64_t kUserThreads = 4;  // the user's code has started a thread
 constexpr std::uint64_t kSeveralIssuers = 8;
 constexpr std::uint64_t kOperationMissed = 16;  // so its positions can no longer be trusted
+constexpr std::uint64_t kSeveralRanks = 32;     // it drives several GPUs of one communicator
 }  // namespace process_flag
 
 // What a label record says besides the label.

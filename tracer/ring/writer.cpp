@@ -239,6 +239,29 @@ void Writer::count_received(std::uint32_t group, std::int32_t source, std::int32
   if (Word* issued = counter({group, Lane::recv, source, tag})) issued->fetch_add(1, kRelease);
 }
 
+void Writer::note_queue(RecordType type, std::uint32_t queue, std::uint64_t batch, std::uint64_t subject,
+                        std::uint8_t value, Moment at) {
+  append(std::bit_cast<Payload>(Event{.time = at.time,
+                                      .type = type,
+                                      .value = value,
+                                      .thread = at.thread,
+                                      .offset = queue,
+                                      .subject = subject,
+                                      .values = {batch}}));
+}
+
+void Writer::enqueue(Ticket ticket, std::uint32_t queue, std::uint32_t batch, Moment at) {
+  note_queue(RecordType::enqueue, queue, batch, id_of(ticket), 0, at);
+}
+
+void Writer::watch(std::uint32_t queue, std::uint32_t batch, Lane lane, Moment at) {
+  note_queue(RecordType::watch, queue, batch, 0, static_cast<std::uint8_t>(lane), at);
+}
+
+void Writer::abort(std::uint32_t queue, std::uint32_t group, Moment at) {
+  note_queue(RecordType::abort, queue, 0, group, 0, at);
+}
+
 void Writer::step(Moment at) {
   append_event(RecordType::step, tables_.header.steps.fetch_add(1, kRelaxed) + 1, 0, at);
 }

@@ -40,6 +40,13 @@ class Writer {
   // A receive from anyone has turned out to be from `source`.
   void count_received(std::uint32_t group, std::int32_t source, std::int32_t tag);
 
+  void enqueue(Ticket ticket, std::uint32_t queue, std::uint32_t batch, Moment at);
+  void watch(std::uint32_t queue, std::uint32_t batch, Lane lane, Moment at);
+  void abort(std::uint32_t queue, std::uint32_t group, Moment at);
+  // Null if there is no room. It lies among the counters, and a device may write to it.
+  Word* gauge(Lane lane, std::uint32_t group, std::int32_t key) { return counter({group, lane, key, 0}); }
+  [[nodiscard]] std::span<Counter> counters() const { return tables_.counters; }
+
   void step(Moment at);
   // The phase and module that the process is in from now on. Each operation that it issues carries them.
   void set_label(std::uint32_t label, Moment at);
@@ -60,6 +67,8 @@ class Writer {
   void append_values(RecordType type, std::uint64_t id, const std::int64_t* values, std::uint32_t count,
                      Moment at);
   void append_event(RecordType type, std::uint64_t subject, std::uint8_t value, Moment at);
+  void note_queue(RecordType type, std::uint32_t queue, std::uint64_t batch, std::uint64_t subject,
+                  std::uint8_t value, Moment at);
   void note_issuer(std::uint16_t thread);
 
   Tables& tables_;

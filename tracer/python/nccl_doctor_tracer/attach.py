@@ -20,6 +20,8 @@ PATCHES = {
     "torch.multiprocessing.spawn": "failures",
     "torch._dynamo.eval_frame": "dynamo",
 }
+if "NCCL_DOCTOR_CUPTI" in os.environ:
+    PATCHES["torch.autograd.profiler"] = "profilers"
 
 
 @harmless

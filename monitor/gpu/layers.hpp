@@ -1,0 +1,26 @@
+// Which of the layers below c10d a job gets, and the variables that load them.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace doctor {
+
+struct GpuOptions {
+  std::string nccl = "auto";      // or on, or off
+  std::string progress = "auto";  // or markers, or off
+  bool cupti = false;
+};
+
+// Says so if it is for want of a driver that the layer is off.
+bool wants_nccl_layer(const GpuOptions& options);
+
+// Each keeps what the user has set. `folder` has our libraries.
+using Variables = std::map<std::string, std::string>;
+Variables nccl_variables(const std::filesystem::path& folder, const GpuOptions& options,
+                         const std::string& ras_address);
+// Empty, with a message, if CUPTI cannot be had.
+Variables cupti_variables(const std::filesystem::path& folder);
+
+}  // namespace doctor
