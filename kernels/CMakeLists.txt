@@ -1,5 +1,4 @@
 add_library(doctor_kernels_cpu STATIC fingerprint_cpu.cpp)
-target_compile_options(doctor_kernels_cpu PRIVATE -O3)
 
 if(TARGET cuda_headers)
   add_library(doctor_kernels STATIC fingerprint.cu spin.cu)

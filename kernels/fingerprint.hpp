@@ -53,13 +53,22 @@ DOCTOR_ANYWHERE std::uint32_t exponent_ones_of(Dtype dtype) {
 }
 
 constexpr std::uint32_t kLowStep = 0x9e3779b1;
+constexpr std::uint32_t kLowStart = 0xc2b2ae3d;
 constexpr std::uint32_t kHighStep = 0x85ebca77;
+constexpr std::uint32_t kHighStart = 0x27d4eb2f;
+constexpr int kKeyShift = 15;
+
+// Keys that rose evenly would let changes in a tensor of zeros cancel each other.
+DOCTOR_ANYWHERE std::uint32_t key_of(std::uint32_t place, std::uint32_t step, std::uint32_t start) {
+  const std::uint32_t even = place * step + start;
+  return even ^ even >> kKeyShift;
+}
 
 // The product alone would be blind to one word wherever the other cancels its key.
 DOCTOR_ANYWHERE std::uint64_t mix_pair(std::uint32_t low, std::uint32_t high, std::uint64_t place) {
-  const auto turn = static_cast<std::uint32_t>(place + 1);
-  return std::uint64_t{low ^ (turn * kLowStep)} * (high ^ (turn * kHighStep)) +
-         (std::uint64_t{low} << 32 | high);
+  const std::uint32_t low_key = key_of(place, kLowStep, kLowStart);
+  const std::uint32_t high_key = key_of(place, kHighStep, kHighStart);
+  return std::uint64_t{low ^ low_key} * (high ^ high_key) + (std::uint64_t{low} << 32 | high);
 }
 
 DOCTOR_ANYWHERE std::uint32_t count_not_finite(std::uint32_t word, Dtype dtype) {

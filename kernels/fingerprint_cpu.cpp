@@ -4,55 +4,58 @@
 #include "kernels/fingerprint.hpp"
 
 #ifdef __x86_64__
-#define DOCTOR_FOR_EACH_VECTOR_WIDTH [[gnu::target_clones("arch=x86-64-v4", "avx2", "default")]]
-#else
-#define DOCTOR_FOR_EACH_VECTOR_WIDTH
+#include <immintrin.h>
 #endif
 
 namespace doctor::kernels {
 namespace {
 
-// Few enough that a 16-bit count of them cannot overflow.
-constexpr std::uint32_t kPairsAtOnce = 16384;
+#ifdef __x86_64__
+using Words = std::uint32_t __attribute__((vector_size(32)));
+using Pairs = std::uint64_t __attribute__((vector_size(32)));
 
-// mix_pair() and count_not_finite() in a form that the compiler vectorises: whole pairs in 64-bit lanes, with
-// both keys advanced by addition and the counts of a pair's four halves kept side by side.
-DOCTOR_FOR_EACH_VECTOR_WIDTH void add_pairs(const std::byte* bytes, std::uint64_t first, std::uint32_t pairs,
-                                            Dtype dtype, Digest& digest) {
-  constexpr std::uint64_t kBothWords = 0x1'00000001;
-  const std::uint64_t exponents = exponents_of(dtype) * kBothWords;
-  const std::uint64_t ones = exponent_ones_of(dtype) * kBothWords;
-  std::uint64_t low_key = (first + 1) * kLowStep;
-  std::uint64_t high_key = (first + 1) * kHighStep;
-  std::uint64_t products = 0;
-  std::uint64_t wholes = 0;
-  std::uint64_t highs = 0;
-  std::uint64_t counts = 0;
-  for (std::uint32_t i = 0; i < pairs; ++i, low_key += kLowStep, high_key += kHighStep) {
-    std::uint64_t pair = 0;
-    std::memcpy(&pair, bytes + std::size_t{i} * 8, sizeof pair);
-    products += ((pair ^ low_key) & 0xffffffff) * ((pair >> 32 ^ high_key) & 0xffffffff);
-    wholes += pair;
-    highs += pair >> 32;
-    counts += ((pair & exponents) + ones) >> 15 & 0x0001'0001'0001'0001;
+// mix_pair() and count_not_finite() on four pairs at once. Returns how many pairs it has added.
+[[gnu::target("avx2")]] std::uint64_t add_pairs_with_avx2(const Tensor& tensor, Digest& digest) {
+  constexpr std::uint64_t kBytesBetweenSums = 1 << 16;  // so that a 16-bit count cannot overflow
+  constexpr std::uint64_t kPrefetched = 2048;
+  const auto* bytes = static_cast<const char*>(tensor.data);
+  const std::uint64_t end = bytes_of(tensor) / sizeof(Words) * sizeof(Words);
+  const std::uint32_t exponents = exponents_of(tensor.dtype);
+  const std::uint32_t ones = exponent_ones_of(tensor.dtype);
+  const Words steps{kLowStep, kHighStep, kLowStep, kHighStep, kLowStep, kHighStep, kLowStep, kHighStep};
+  Words even = Words{0, 0, 1, 1, 2, 2, 3, 3} * steps + Words{kLowStart, kHighStart, kLowStart, kHighStart,
+                                                             kLowStart, kHighStart, kLowStart, kHighStart};
+  Pairs hashes{};
+  for (std::uint64_t at = 0; at < end;) {
+    Words counts{};
+    for (const std::uint64_t stop = std::min(at + kBytesBetweenSums, end); at < stop; at += sizeof(Words)) {
+      Words words;
+      std::memcpy(&words, bytes + at, sizeof words);
+      __builtin_prefetch(bytes + std::min(at + kPrefetched, end));
+      const auto keyed = __m256i(words ^ even ^ even >> kKeyShift);
+      hashes += Pairs(_mm256_mul_epu32(keyed, _mm256_srli_epi64(keyed, 32))) +
+                Pairs(_mm256_shuffle_epi32(__m256i(words), _MM_SHUFFLE(2, 3, 0, 1)));
+      counts += ((words & exponents) + ones) >> 15 & 0x10001;
+      even += steps * 4;
+    }
+    for (int lane = 0; lane < 8; ++lane) digest.not_finite += (counts[lane] >> 16) + (counts[lane] & 0xffff);
   }
-  digest.hash += products + (wholes << 32) + highs;
-  for (; counts != 0; counts >>= 16) digest.not_finite += counts & 0xffff;
+  for (int lane = 0; lane < 4; ++lane) digest.hash += hashes[lane];
+  return end / 8;
 }
+#endif
 
 }  // namespace
 
 Digest fingerprint_on_cpu(const Tensor& tensor) {
   if (!is_supported(tensor.dtype))
     throw std::invalid_argument("a fingerprint takes float32, bfloat16 or float16");
-  const std::uint64_t pairs = bytes_of(tensor) / 8;
   Digest digest{};
-  for (std::uint64_t first = 0; first < pairs; first += kPairsAtOnce) {
-    add_pairs(static_cast<const std::byte*>(tensor.data) + first * 8, first,
-              static_cast<std::uint32_t>(std::min<std::uint64_t>(pairs - first, kPairsAtOnce)), tensor.dtype,
-              digest);
-  }
-  if (bytes_of(tensor) % 8 != 0) add_pair_slowly(tensor, pairs, digest);
+  std::uint64_t place = 0;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) place = add_pairs_with_avx2(tensor, digest);
+#endif
+  for (; place * 8 < bytes_of(tensor); ++place) add_pair_slowly(tensor, place, digest);
   return digest;
 }
 
