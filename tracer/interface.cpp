@@ -97,6 +97,8 @@ bool nccl_doctor_open() {
         std::string(folder) + '/' + std::to_string(process.pid) + '-' + std::to_string(process.attached_at);
     auto* opened = new Tracer(stem + ".new", process);
     madvise(opened->mapping.bytes().data(), opened->mapping.bytes().size(), MADV_DONTFORK);
+    // Or the ring's first lap would take a page fault at every 64th record.
+    madvise(opened->mapping.bytes().data(), opened->mapping.bytes().size(), MADV_POPULATE_WRITE);
     current.store(opened, std::memory_order_release);
     std::filesystem::rename(stem + ".new", stem + ".ring");
   } catch (const std::exception& error) {

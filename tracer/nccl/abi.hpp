@@ -10,7 +10,6 @@ namespace doctor::nccl {
 
 using Result = int;
 constexpr Result kSuccess = 0;
-constexpr Result kInvalidArgument = 4;
 constexpr Result kInvalidUsage = 5;
 constexpr Result kInProgress = 7;
 constexpr int kNoColor = -1;

@@ -56,9 +56,16 @@ Writer::Writer(std::span<std::byte> memory, const Process& process)
   tables_.header.process = process;
 }
 
+// A cell was last touched a lap ago, and the next atomic operation would wait for it to come from memory.
+void Writer::write_cell(std::uint64_t index, const Payload& payload, std::uint64_t seal) {
+  constexpr std::uint64_t kAhead = 4;
+  store(cells_[index & (cells_.size() - 1)], payload, seal);
+  __builtin_prefetch(&cells_[(index + kAhead) & (cells_.size() - 1)], 1);
+}
+
 std::uint64_t Writer::append(const Payload& payload) {
   const std::uint64_t index = tables_.header.head.fetch_add(1, std::memory_order_acq_rel);
-  store(cells_[index & (cells_.size() - 1)], payload, seal_of(index, payload));
+  write_cell(index, payload, seal_of(index, payload));
   return index;
 }
 
@@ -157,7 +164,7 @@ Ticket Writer::issue(const Call& call, Moment at) {
   });
   const std::uint64_t seal = seal_of(index, payload);
   if (slot != kNoSlot) store(tables_.open_issue[slot], payload, seal);
-  store(cells_[index & (cells_.size() - 1)], payload, seal);
+  write_cell(index, payload, seal);
 
   if (call.dimensions > 1) append_values(RecordType::shape, id, call.shape, call.dimensions, at);
   if (call.send_sizes != nullptr)

@@ -62,6 +62,7 @@ class Writer {
   void exit(int code, Moment at);
 
  private:
+  void write_cell(std::uint64_t index, const Payload& payload, std::uint64_t seal);
   Word* counter(const Channel& channel);
   std::uint32_t claim_open_slot(std::uint64_t id);
   void append_values(RecordType type, std::uint64_t id, const std::int64_t* values, std::uint32_t count,

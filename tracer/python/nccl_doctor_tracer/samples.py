@@ -153,23 +153,30 @@ class Sampler:
 
 
 _optimizers = 0
-_samplers: "weakref.WeakKeyDictionary[Any, Sampler]" = weakref.WeakKeyDictionary()
+# By the optimizer's id. A WeakKeyDictionary would be most of what a step without a sample costs.
+_samplers: dict[int, Sampler] = {}
+
+
+def _add_sampler(optimizer: Any, sampler: Sampler) -> Sampler:
+    weakref.finalize(optimizer, _samplers.pop, id(optimizer), None)
+    _samplers[id(optimizer)] = sampler
+    return sampler
 
 
 def note_new_optimizer(optimizer: Any, *_: object) -> None:
     """Names are taken now, because a wrapper may yet swap the model's parameters for others."""
     if hasattr(optimizer, "param_groups") and len(_samplers) < MAX_OPTIMIZERS:
         homes = parameters.find_homes(parameters.held_by(optimizer))
-        _samplers[optimizer] = Sampler(intern_stack(sys._getframe(1)), homes)
+        _add_sampler(optimizer, Sampler(intern_stack(sys._getframe(1)), homes))
 
 
 def before_step(optimizer: Any) -> None:
-    sampler = _samplers.get(optimizer) or _samplers.setdefault(optimizer, Sampler(0, {}))
+    sampler = _samplers.get(id(optimizer)) or _add_sampler(optimizer, Sampler(0, {}))
     sampler.updates += 1
     if sampler.updates >= sampler.due:
         sampler.before_step(optimizer)
 
 
 def after_step(optimizer: Any) -> None:
-    if (sampler := _samplers.get(optimizer)) and sampler.pending:
+    if (sampler := _samplers.get(id(optimizer))) and sampler.pending:
         sampler.after_step(optimizer, sampler.pending)
