@@ -24,6 +24,11 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+@cache
+def version_of(program: str) -> str:
+    return subprocess.check_output([program, "--version"], text=True).splitlines()[0]
+
+
 def inputs(command: str) -> list[Path]:
     """The source and the headers that Ninja saw this compiler command read."""
     words = shlex.split(command)
@@ -37,9 +42,8 @@ def inputs(command: str) -> list[Path]:
 
 def check(tidy: list[str], source: str, commands: list[str]) -> bool:
     settings = subprocess.check_output([*tidy, "-p", BUILD, "--dump-config", source], text=True)
-    version = subprocess.check_output([tidy[0], "--version"], text=True).splitlines()[0]
     contents = [digest(path) for command in commands for path in inputs(command)]
-    key = json.dumps([tidy, version, settings, commands, contents])
+    key = json.dumps([tidy, version_of(tidy[0]), settings, commands, contents])
     stamp = PASSED / hashlib.sha256(key.encode()).hexdigest()
     if not stamp.exists():
         if subprocess.call([*tidy, "-p", BUILD, source]) != 0:
@@ -51,7 +55,8 @@ def check(tidy: list[str], source: str, commands: list[str]) -> bool:
 def main() -> int:
     commands: dict[str, list[str]] = defaultdict(list)
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        commands[entry["file"]].append(entry["command"])
+        if not entry["file"].endswith(".cu"):  # clang cannot read nvcc's flags, or this toolkit's headers
+            commands[entry["file"]].append(entry["command"])
     # Files that are compiled as one are in the build folder. They take longest, so they go first.
     sources = sorted(commands, key=lambda source: not Path(source).is_relative_to(BUILD.resolve()))
     PASSED.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,16 @@ if(TARGET train_plan)
   gtest_discover_tests(trainer_tests DISCOVERY_MODE PRE_TEST)
 endif()
 
+add_subdirectory(nccl)
+
+add_executable(kernel_tests kernels/cpu_test.cpp)
+target_link_libraries(kernel_tests PRIVATE doctor_kernels_cpu GTest::gtest_main)
+gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST)
+if(TARGET doctor_kernels)
+  add_executable(gpu_kernel_tests kernels/gpu_test.cpp)
+  target_link_libraries(gpu_kernel_tests PRIVATE doctor_kernels GTest::gtest_main)
+endif()
+
 # The ring is compiled into each of these, so that the sanitizer sees inside it.
 file(GLOB sources CONFIGURE_DEPENDS ring/*.cpp)
 find_program(SETARCH setarch REQUIRED)

@@ -98,7 +98,7 @@ bool grade_stall(const Situation& situation, Finding& finding) {
   const bool died = longest >= warning
                         ? situation.fates.teardown.has_value()
                         : situation.died_waiting(finding.waiting_ranks) && !situation.death_may_be_unseen();
-  if (!died && longest < (interrupted ? std::min<Duration>(kWorthTellingOnInterrupt, warning) : warning))
+  if (!died && longest < (interrupted ? std::min<Duration>(kWorthTellingOnInterrupt, warning / 2) : warning))
     return false;
   finding.certainty = Certainty::suspected;
   finding.severity = died || finding.blocked_for >= timeout ? Severity::error : Severity::warning;

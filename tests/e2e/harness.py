@@ -150,6 +150,16 @@ class Doctor:
         assert report, "the job ended first"
         return report
 
+    def analysis_once(self, condition):
+        """For a job that has no finding, and so no report.json until it ends."""
+
+        def analysis():
+            done = self.cli("analyze", "--json", self.out)
+            report = json.loads(done.stdout) if done.stdout else None
+            return report if report and condition(report) else time.sleep(0.5)
+
+        return eventually(analysis)
+
     def assert_healthy(self):
         assert self.report()["verdict"] == "healthy", self.report()
         assert {rank["tracer"] for rank in self.report()["ranks"]} == {self.tracer}

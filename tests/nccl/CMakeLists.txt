@@ -1,0 +1,56 @@
+set(CMAKE_CXX_VISIBILITY_PRESET default)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O1>")
+link_libraries(Threads::Threads ${CMAKE_DL_LIBS})
+
+# The test doubles have the real libraries' names, in a folder of their own.
+function(add_double name version)
+  add_library(double_${name} SHARED ${ARGN})
+  set_target_properties(double_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/double)
+endfunction()
+
+add_library(double_nccl_parts OBJECT double/launch.cpp double/nccl.cpp double/profiler.cpp double/ras.cpp)
+add_double(cuda 1 double/cuda.cpp)
+add_double(nccl 2 $<TARGET_OBJECTS:double_nccl_parts>)
+add_double(nvidia-ml 1 double/nvml.cpp)
+target_link_libraries(double_nccl PUBLIC double_cuda)
+if(TARGET cupti_headers)
+  add_double(cupti ${CUDAToolkit_VERSION_MAJOR} double/cupti.cpp)
+  target_link_libraries(double_cupti PRIVATE cupti_headers double_cuda)
+endif()
+
+# One program, bound to the double in each way that jobs are bound to NCCL.
+add_library(scenarios OBJECT main.cpp scenarios.cpp)
+target_compile_definitions(scenarios PRIVATE DOCTOR_DOUBLE)
+target_compile_options(scenarios PRIVATE -g -O0)
+add_executable(linked_program $<TARGET_OBJECTS:scenarios>)
+add_library(local_program MODULE $<TARGET_OBJECTS:scenarios>)
+add_executable(static_program $<TARGET_OBJECTS:scenarios> $<TARGET_OBJECTS:double_nccl_parts>)
+target_link_libraries(linked_program PRIVATE double_nccl)
+target_link_libraries(local_program PRIVATE double_nccl)
+target_link_libraries(static_program PRIVATE double_cuda)
+
+foreach(version 4 5)
+  add_library(nccl-profiler-log${version} MODULE callback_log.cpp)
+  target_compile_definitions(nccl-profiler-log${version} PRIVATE LOG_VERSION=${version})
+  target_link_options(nccl-profiler-log${version} PRIVATE LINKER:-z,nodelete)
+endforeach()
+
+if(NOT TARGET nccl)
+  return()
+endif()
+add_library(abi OBJECT abi_test.cpp)
+target_link_libraries(abi PUBLIC nccl)
+add_executable(linked_abi)
+add_library(local_abi MODULE)
+target_link_libraries(linked_abi PRIVATE abi)
+target_link_libraries(local_abi PRIVATE abi)
+
+# It calls ncclAlltoAll.
+file(STRINGS ${NCCL_HEADERS}/nccl.h has_all_to_all REGEX "ncclAlltoAll")
+if(has_all_to_all)
+  add_executable(gpu_program main.cpp scenarios.cpp)
+  target_compile_options(gpu_program PRIVATE -g -O0)
+  target_link_libraries(gpu_program PRIVATE nccl doctor_kernels)
+endif()
