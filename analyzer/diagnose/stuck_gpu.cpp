@@ -46,6 +46,18 @@ std::map<int, const Operation*> find_queued(const Situation& situation) {
   return queued;
 }
 
+std::vector<int> running_it(const Situation& situation, int stuck, const Operation& queued) {
+  std::vector<int> ranks;
+  for (const auto& [rank, waits] : situation.waits) {
+    const bool is_in_it = std::ranges::any_of(waits, [&](const Wait& wait) {
+      const auto found = wait.need->queued.find(stuck);
+      return found != wait.need->queued.end() && found->second == &queued;
+    });
+    if (is_in_it) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 }  // namespace
 
 std::vector<Finding> diagnose_stuck_gpu(const Situation& situation) {
@@ -73,9 +85,9 @@ std::vector<Finding> diagnose_stuck_gpu(const Situation& situation) {
   if (op.label) finding.label = *op.label;
   finding.headline = fmt::format("The GPU of {} {} at step {}.", name_ranks(shown),
                                  named ? "is stuck" : "has not reached an operation", op.step);
-  finding.summary = fmt::format("{} the {}, but it is still queued there, while the GPU of {} runs it.",
+  finding.summary = fmt::format("{} the {}, but it is still queued on the GPU, and has started on {}.",
                                 ranks_that(shown, "has issued", "have issued"), name_of(op.kind),
-                                name_ranks(ranks_waiting_for(situation.waits, shown)));
+                                name_ranks(running_it(situation, shown[0], op)));
   if (named) {
     finding.pattern = "stuck_gpu";
     finding.summary += " Work that comes before it on that GPU has not finished.";

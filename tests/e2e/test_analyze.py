@@ -34,6 +34,7 @@ def test_a_dump_of_every_format_opens_whole(doctor, sample):
             {"kind": "collective_mismatch", "culprit_ranks": [1], "step": 3, "pattern": "dropped_batch"},
         ),
         ("inspection", {"kind": "missing_rank", "culprit_ranks": [1], "pattern": "blocked_on_lock"}),
+        ("devices", {"kind": "missing_rank", "culprit_ranks": [2], "pattern": "stuck_gpu"}),
     ],
 )
 def test_so_does_a_dump_with_each_optional_part(doctor, sample, expected):

@@ -151,11 +151,12 @@ TEST_F(DumpProperty, NonsenseInARingStillGivesAReport) {
       SimulatedProcess& process = job.process(dice.below(3));
       Fields fields;
       for (const char* name :
-           {"rank", "size", "members", "frames", "groups", "time", "stack", "name", "world"}) {
+           {"rank", "size", "members", "frames", "groups", "time", "stack", "name", "world", "place"}) {
         fields[name] = dice.one_in(3) ? std::to_string(small())
                                       : std::to_string(dice.below(3)) + ":2:" + std::to_string(small());
       }
-      process.add_entry(static_cast<EntryKind>(dice.below(8)), fields);
+      if (dice.one_in(2)) fields["communicator"] = std::to_string(dice.below(2));
+      process.add_entry(static_cast<EntryKind>(dice.below(13)), fields);
       const Call call{.group = static_cast<std::uint32_t>(small()),
                       .stack = static_cast<std::uint32_t>(small()),
                       .peer = small(),
@@ -164,7 +165,7 @@ TEST_F(DumpProperty, NonsenseInARingStillGivesAReport) {
                       .flags = static_cast<std::uint8_t>(small())};
       process.writer().begin_wait(process.writer().issue(call, {0, 1}), false, {~0ULL, 1});
       process.writer().append({0,
-                               static_cast<std::uint64_t>(dice.below(1 << 30)) << 32 | 0x400 | dice.below(10),
+                               static_cast<std::uint64_t>(dice.below(1 << 30)) << 32 | 0x400 | dice.below(15),
                                static_cast<std::uint64_t>(small()), ~0ULL});
     }
     job.after(11s);
