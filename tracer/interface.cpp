@@ -28,6 +28,8 @@ struct Tracer {
   ring::Mapping mapping;
   ring::Writer writer;
   ring::IdTable<std::size_t{2} * ring::kMaxEntries> entries;
+  // A step's own work evicts that table, and each look into it then misses both the cache and the TLB.
+  std::array<std::atomic<std::uint64_t>, 512> recent_entries{};  // most of a key's hash, over its id
   ring::IdTable<ring::kMaxCounters> groups;
   std::atomic<bool> traces_c10d{false};
 };
@@ -122,7 +124,16 @@ std::uint32_t nccl_doctor_add_entry(doctor::EntryKind kind, const char* text, st
 
 std::uint32_t nccl_doctor_lookup(std::uint64_t key) {
   Tracer* active = tracer();
-  return active != nullptr ? static_cast<std::uint32_t>(active->entries.get(key)) : 0;
+  if (active == nullptr) return 0;
+  constexpr std::uint64_t kIdBits = 0xffff;
+  static_assert(ring::kMaxEntries <= kIdBits);
+  const std::uint64_t hash = ring::mix(0, key);
+  auto& recent = active->recent_entries[(hash >> 48) % active->recent_entries.size()];
+  const std::uint64_t known = recent.load(std::memory_order_acquire);
+  if ((known ^ hash) <= kIdBits) return known & kIdBits;
+  const std::uint64_t id = active->entries.get(key);
+  if (id != 0) recent.store((hash & ~kIdBits) | id, std::memory_order_release);
+  return static_cast<std::uint32_t>(id);
 }
 
 void nccl_doctor_bind_group(std::uint64_t address, bool device, std::uint32_t group,
