@@ -66,6 +66,8 @@ class Supervisor {
     if (is_trainer && status == kTrainerRefused && watch_ && !watch_->saw_ranks()) {
       folder.discard();
     } else {
+      if (options_.gpu.nccl == "auto" && rings_ && !ras_address_)
+        say("there is no NVIDIA driver here, so NCCL and GPU tracing is off.");
       guarded([&] { watch_->finish(status); });
     }
     return status;

@@ -27,9 +27,7 @@ bool wants_nccl_layer(const GpuOptions& options) {
   if (options.nccl != "auto") return options.nccl == "on";
   std::error_code ignored;
   // The second is WSL's.
-  if (fs::exists("/dev/nvidiactl", ignored) || fs::exists("/dev/dxg", ignored)) return true;
-  say("there is no NVIDIA driver here, so NCCL and GPU tracing is off.");
-  return false;
+  return fs::exists("/dev/nvidiactl", ignored) || fs::exists("/dev/dxg", ignored);
 }
 
 Variables nccl_variables(const fs::path& folder, const GpuOptions& options, const std::string& ras_address) {

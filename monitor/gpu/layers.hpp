@@ -13,7 +13,7 @@ struct GpuOptions {
   bool cupti = false;
 };
 
-// Says so if it is for want of a driver that the layer is off.
+// Under `auto`, where there is an NVIDIA driver.
 bool wants_nccl_layer(const GpuOptions& options);
 
 // Each keeps what the user has set. `folder` has our libraries.
