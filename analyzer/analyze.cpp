@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <span>
 
 #include "analyzer/cause/clues.hpp"
 #include "analyzer/cause/ddp_reducer.hpp"
+#include "analyzer/cause/quotes.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/hindsight.hpp"
 #include "analyzer/thresholds.hpp"
 #include "analyzer/words.hpp"
 
@@ -34,13 +37,26 @@ constexpr std::array kDiagnoses{
     Diagnosis{diagnose_transport_stall, true},
 };
 
+// For dumps and logs. They cannot tell an operation that holds a rank from one that runs beside it, so a
+// rank that holds the others up goes before a cycle.
+constexpr std::array kDiagnosesInHindsight{
+    Diagnosis{diagnose_collective_mismatch}, Diagnosis{diagnose_reported_mismatch},
+    Diagnosis{diagnose_rank_died},           Diagnosis{diagnose_fallen_behind},
+    Diagnosis{diagnose_ras_queries},         Diagnosis{diagnose_reported_fault},
+    Diagnosis{diagnose_silent_rank},         Diagnosis{diagnose_deadlock},
+    Diagnosis{diagnose_out_of_step},         Diagnosis{diagnose_transport_stall},
+    Diagnosis{diagnose_unplaced_waits},
+};
+
 // For a job that goes on. Beside another fault, what these would find is most likely its effect.
 constexpr std::array kSilentDiagnoses{diagnose_no_learning, diagnose_replica_drift, diagnose_straggler};
 
 std::vector<Finding> diagnose(const Situation& situation) {
   std::vector<Finding> findings;
   const Situation finer = situation.on_devices();
-  for (const auto& [find, on_devices] : kDiagnoses) {
+  using Diagnoses = std::span<const Diagnosis>;
+  for (const auto& [find, on_devices] :
+       situation.job.in_hindsight ? Diagnoses(kDiagnosesInHindsight) : Diagnoses(kDiagnoses)) {
     std::ranges::move(find(on_devices ? finer : situation), std::back_inserter(findings));
     if (const auto halting = std::ranges::find_if(findings, halts_job, &Finding::effect);
         halting != findings.end()) {
@@ -50,7 +66,11 @@ std::vector<Finding> diagnose(const Situation& situation) {
     }
   }
   for (const auto diagnosis : kSilentDiagnoses) {
-    if (findings.empty()) findings = diagnosis(situation);
+    if (findings.empty() && !situation.job.in_hindsight) findings = diagnosis(situation);
+  }
+  for (Finding& finding : findings) {
+    if (situation.job.in_hindsight) fit_to_hindsight(situation, finding);
+    quote_log(situation, finding);
   }
   return findings;
 }
@@ -158,9 +178,11 @@ Verdict verdict_of(const Report& report) {
 }  // namespace
 
 Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
-  const bool rank_alive = std::ranges::any_of(evidence.ranks, [](const Rank& rank) { return !rank.ended; });
+  const bool rank_alive = std::ranges::any_of(
+      evidence.ranks, [](const Rank& rank) { return !rank.ended && !rank.identity.in_hindsight(); });
   Report report{.running = !evidence.run.over() && (evidence.run.monitored || rank_alive),
                 .gaps = evidence.damage,
+                .notes = evidence.notes,
                 .sources = evidence.run.sources};
   const std::vector<Job> jobs = find_jobs(evidence);
   bool stopped_from_outside = false;
@@ -172,7 +194,7 @@ Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
       report.findings.push_back(std::move(finding));
     }
     summarize_ranks(job, index++, report);
-    if (!job.restarted) note_gaps(situation, report);
+    if (!job.restarted) (job.in_hindsight ? note_gaps_in_hindsight : note_gaps)(situation, report);
     stopped_from_outside = situation.fates.stopped_from_outside;
   }
   if (jobs.empty() && report.running) {

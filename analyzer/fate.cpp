@@ -6,6 +6,7 @@
 #include <functional>
 #include <ranges>
 
+#include "analyzer/hindsight.hpp"
 #include "analyzer/thresholds.hpp"
 
 namespace doctor {
@@ -147,6 +148,7 @@ bool is_exiting(const Rank& rank) {
 }
 
 Fates find_fates(const Job& job, const RunFacts& run) {
+  if (job.in_hindsight) return fates_in_hindsight(job, run);
   Fates fates;
   std::optional<Time> first_failure;
   std::map<int, const Operation*> failures;

@@ -121,6 +121,7 @@ std::vector<Job> find_jobs(const Evidence& evidence) {
   for (auto job = jobs.begin(); job != jobs.end(); ++job) {
     if (!joined.empty()) fill_gaps(*job, claims);
     gather_groups(*job);
+    job->in_hindsight = identity_of(*job).in_hindsight();
     job->restarted = std::any_of(job + 1, jobs.end(), [&](const Job& later) {
       return identity_of(later).attempt > identity_of(*job).attempt;
     });

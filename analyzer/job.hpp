@@ -18,6 +18,7 @@ struct Job {
   // Groups that a CUDA graph uses. Replays are unseen, and one member may replay what another issues.
   std::set<GroupKey> replayed;
   bool restarted = false;  // its launcher went on to another attempt
+  bool in_hindsight = false;
 
   // Null if no process was seen for this rank.
   [[nodiscard]] const Rank* rank(int number) const;

@@ -22,6 +22,8 @@ Sequences sequences_of(const Rank& rank) {
     if (op.position != kNoPosition) sequences[channel_of(op)].push_back(&op);
   };
   for (const OpenOperation& open : rank.open) {
+    // A log may show that a rank is in an operation, and not which.
+    if (rank.identity.in_hindsight()) break;
     if (rank.history.empty() || open.operation.id < rank.history.front().id) add(open.operation);
   }
   for (const Operation& op : rank.history) {

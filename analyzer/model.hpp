@@ -100,6 +100,7 @@ struct Group {
 };
 
 constexpr int kUnknownMember = -1;
+constexpr std::int32_t kUnknownPeer = -2;  // neither a log nor a Flight Recorder dump gives a root
 
 // No GPU has confirmed these signals yet, so they may support a suspicion and never a proof.
 enum class DeviceState : std::uint8_t { unknown, queued, running, finished };
@@ -214,6 +215,51 @@ struct Remark {
   std::shared_ptr<const Stack> stack;
 };
 
+// What a line of a job's log says has happened.
+enum class Symptom : std::uint8_t {
+  timeout,         // it gave up waiting for others
+  lost_peer,       // a connection to another process broke
+  network_error,   // the network's hardware reported a failure
+  mismatch,        // the back end itself saw operations that do not fit
+  rendezvous,      // the job did not form
+  stuck_watchdog,  // the thread that would report a timeout is stuck
+  count,           // how many operations a rank had issued
+  raised,          // an exception that is not about communication
+  failed,          // the process ended badly
+  killed,          // by SIGKILL, or by a fault such as SIGSEGV
+  out_of_memory,   // the kernel killed a process
+  terminated,      // by its launcher, or from outside
+  cancelled,       // the scheduler ended the job
+  folded,          // lines of other ranks were left out
+  clean_exit,
+};
+
+struct LogLine {
+  Symptom symptom = Symptom::timeout;
+  std::string file;
+  std::uint64_t number = 0;
+  std::string text;
+};
+
+// One answer of NCCL's RAS service. Its ranks are each communicator's own.
+struct RasQuery {
+  struct Tally {
+    int ranks = 0;
+    std::set<int> named;  // a text answer names only outliers
+    bool operator==(const Tally&) const = default;
+  };
+  struct Communicator {
+    int size = 0;
+    std::map<std::string, std::map<std::uint64_t, Tally>> launched;  // by collective, then by count
+    std::set<int> unresponsive;
+    std::set<int> dead;
+    std::vector<LogLine> lines;
+  };
+  int ranks = 0;  // in the job
+  bool anyone_dead = false;
+  std::map<std::string, Communicator> communicators;  // by hash
+};
+
 struct Inspection;
 
 struct Identity {
@@ -223,13 +269,17 @@ struct Identity {
   std::string launch;      // the launcher's port
   std::string rendezvous;  // the port or file at which it joined
   std::string host;
-  std::string tracer;  // native, portable, nccl or steps; empty until it joins a job
+  std::string tracer;  // native, portable, nccl, steps, flight_recorder or log; empty until it joins a job
   std::string torch_folder;
   std::int64_t pid = 0;
   bool one_host = false;      // every rank of its job is known to be on this host
   bool will_restart = false;  // its launcher has restarts left
 
-  [[nodiscard]] bool joined() const { return tracer == "native" || tracer == "portable" || tracer == "nccl"; }
+  // Nothing of ours watched it. hindsight.hpp says what such evidence lacks.
+  [[nodiscard]] bool in_hindsight() const { return tracer == "flight_recorder" || tracer == "log"; }
+  [[nodiscard]] bool joined() const {
+    return tracer == "native" || tracer == "portable" || tracer == "nccl" || in_hindsight();
+  }
 };
 
 struct Exception {
@@ -283,6 +333,8 @@ struct Rank {
   std::optional<int> signal;
   bool oom_killed = false;
   std::shared_ptr<const Inspection> inspection;  // the latest look inside the process
+  std::vector<LogLine> logged;
+  Duration timed_out_after{};  // as its log says
 
   [[nodiscard]] int number() const { return identity.rank; }
 };
@@ -304,7 +356,9 @@ struct RunFacts {
   bool cut_short = false;           // the monitor died, and nobody has seen the job since
   Sources sources;
   std::vector<GpuFault> gpu_faults;
-  std::string ras_status;  // as NCCL gave it during the latest stall
+  std::string ras_status;       // as NCCL gave it during the latest stall
+  std::vector<LogLine> logged;  // about the job, or by a rank that cannot be told
+  std::vector<RasQuery> ras_queries;
 
   [[nodiscard]] bool over() const { return exit_status || aborted || cut_short; }
 };
@@ -313,6 +367,7 @@ struct Evidence {
   std::vector<Rank> ranks;
   RunFacts run;
   std::vector<std::string> damage;  // what could not be read
+  std::vector<std::string> notes;   // what was left out on purpose
 };
 
 }  // namespace doctor

@@ -144,7 +144,7 @@ class WaitFinder {
       need.uncertain = true;
     } else if (*issued <= op.position || came_too_late(*rank, channel, op)) {
       need.absent.push_back(member);
-    } else if (on_devices_ && op.device == DeviceState::running) {
+    } else if ((on_devices_ || job_.in_hindsight) && op.device == DeviceState::running) {
       const Operation* theirs = find_operation(*rank, channel, op.position);
       if (theirs == nullptr || theirs->device != DeviceState::queued) return;
       need.absent.push_back(member);

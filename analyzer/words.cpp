@@ -50,6 +50,7 @@ std::string describe_data(const Operation& op) {
 
 std::string describe_peer(const Job& job, const Operation& op) {
   if (op.kind == OpKind::recv && op.peer == kAnyPeer) return " from any rank";
+  if (op.peer == kUnknownPeer) return "";
   const int peer = job.peer_of(op).value_or(op.peer);
   switch (op.kind) {
     case OpKind::broadcast:
@@ -106,9 +107,9 @@ std::string_view name_of(OpKind kind) {
 }
 
 std::string name_group(const Group& group) {
+  std::vector<int> known = *group.members;
+  const std::size_t unseen = std::erase(known, kUnknownMember);
   if (group.communicator) {
-    std::vector<int> known = *group.members;
-    const std::size_t unseen = std::erase(known, kUnknownMember);
     return fmt::format("communicator {} ({}{})",
                        group.description.empty() ? group.name.substr(0, 6) : group.description,
                        name_ranks(known), unseen > 0 ? fmt::format(" and {} unseen", unseen) : "");
@@ -116,8 +117,8 @@ std::string name_group(const Group& group) {
   const std::string lane = group.lane.empty() ? "" : fmt::format(" on {}", group.lane);
   if (group.is_world()) return "the default group" + lane;
   const bool described = !group.description.empty() && group.description != "undefined";
-  return fmt::format("group {} ({}){}", described ? group.description : group.name.substr(0, 8),
-                     name_ranks(*group.members), lane);
+  return fmt::format("group {} ({}{}){}", described ? group.description : group.name.substr(0, 8),
+                     name_ranks(known), unseen > 0 ? " at least" : "", lane);
 }
 
 std::string name_label(const Label& label) {
@@ -144,7 +145,7 @@ std::string describe(const Job& job, const Operation& op) {
                              : fmt::format("new_group of {}", name_ranks(*group->members));
   }
   const std::string text = describe_in_group(job, op);
-  if (group == nullptr) return text + " in an untraced group";
+  if (group == nullptr) return job.in_hindsight ? text : text + " in an untraced group";
   return group->is_world() && group->lane.empty() ? text : fmt::format("{} in {}", text, name_group(*group));
 }
 

@@ -24,7 +24,8 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache pkg-config python3-dev python3-venv \
-    libboost-dev libcli11-dev libdw-dev libfmt-dev libgloo-dev libzstd-dev nlohmann-json3-dev "$@"
+    libboost-dev libcli11-dev libdw-dev libfmt-dev libgloo-dev libre2-dev libzstd-dev nlohmann-json3-dev \
+    zlib1g-dev "$@"
 }
 
 # Prints the folder from which this Python would import PyTorch, or fails.

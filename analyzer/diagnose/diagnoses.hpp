@@ -18,4 +18,13 @@ std::vector<Finding> diagnose_no_learning(const Situation& situation);
 std::vector<Finding> diagnose_replica_drift(const Situation& situation);
 std::vector<Finding> diagnose_straggler(const Situation& situation);
 
+// For evidence in hindsight.
+std::vector<Finding> diagnose_reported_mismatch(const Situation& situation);
+std::vector<Finding> diagnose_fallen_behind(const Situation& situation);
+std::vector<Finding> diagnose_ras_queries(const Situation& situation);
+std::vector<Finding> diagnose_reported_fault(const Situation& situation);
+std::vector<Finding> diagnose_silent_rank(const Situation& situation);
+std::vector<Finding> diagnose_out_of_step(const Situation& situation);
+std::vector<Finding> diagnose_unplaced_waits(const Situation& situation);
+
 }  // namespace doctor

@@ -82,6 +82,7 @@ void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks
 }
 
 bool grade_stall(const Situation& situation, Finding& finding) {
+  if (situation.job.in_hindsight) return true;
   // Someone who interrupts a job after a short wait still wants to know what it was waiting for.
   constexpr std::chrono::seconds kWorthTellingOnInterrupt{2};
   const Duration timeout = situation.run.stall_timeout;

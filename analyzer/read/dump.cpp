@@ -40,26 +40,22 @@ std::int64_t started_at(const fs::path& dump) {
 
 }  // namespace
 
+bool is_part_of_dump(const fs::path& file) {
+  return file.extension() == kTraceExtension || file.filename() == kRunFileName ||
+         file.filename() == "report.json";
+}
+
 std::vector<fs::path> find_dumps(const std::vector<fs::path>& paths) {
   std::set<fs::path> found;
   for (const fs::path& path : paths) {
     std::error_code error;
     const fs::file_status status = fs::status(path, error);
     if (error) throw UnusableInput(fmt::format("cannot read {}: {}", path.string(), error.message()));
-    const bool ours = path.extension() == kTraceExtension || path.filename() == kRunFileName ||
-                      path.filename() == "report.json";
-    if (!fs::is_directory(status) && !ours) {
-      throw UnusableInput(fmt::format(
-          "{} is not part of a dump. Give the folder that `nccl-doctor run` saved", path.string()));
-    }
+    if (!fs::is_directory(status) && !is_part_of_dump(path)) continue;
     search(fs::is_directory(status) ? path
            : path.has_parent_path() ? path.parent_path()
                                     : ".",
            kSearchDepth, found);
-  }
-  if (found.empty()) {
-    throw UnusableInput(fmt::format("there is no dump in {}. Record one with `nccl-doctor run -- COMMAND`",
-                                    paths.front().string()));
   }
   std::vector<std::pair<std::int64_t, fs::path>> dated;
   for (const fs::path& dump : found) dated.emplace_back(started_at(dump), dump);

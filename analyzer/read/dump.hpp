@@ -18,7 +18,9 @@ struct UnusableInput : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The dumps at or a little below `paths`, newest first. A file stands for the folder that it is in.
+bool is_part_of_dump(const std::filesystem::path& file);
+
+// The dumps at or a little below `paths`, newest first. A file of one stands for the folder that it is in.
 std::vector<std::filesystem::path> find_dumps(const std::vector<std::filesystem::path>& paths);
 
 class Dump {

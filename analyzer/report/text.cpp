@@ -30,8 +30,9 @@ std::string title_of(const Finding& finding) {
   if (finding.kind == FindingKind::no_learning) return fmt::format("NO LEARNING ({})", certainty);
   if (finding.effect == Effect::wrong_data) return "WRONG DATA (proven)";
   if (finding.effect == Effect::crash) return fmt::format("CRASH ({})", certainty);
-  return fmt::format("{} ({}; no progress for {})", finding.effect == Effect::hang ? "HANG" : "STALL",
-                     certainty, in_seconds(finding.blocked_for));
+  const char* title = finding.effect == Effect::hang ? "HANG" : "STALL";
+  if (!finding.step && finding.blocked_for == Duration{}) return fmt::format("{} ({})", title, certainty);
+  return fmt::format("{} ({}; no progress for {})", title, certainty, in_seconds(finding.blocked_for));
 }
 
 void add_finding(const Finding& finding, const Sources& sources, bool several_jobs, Lines& lines) {
@@ -56,6 +57,7 @@ std::string healthy_line(const Report& report, bool but_slow) {
   for (const RankSummary& rank : report.ranks) {
     steps = std::max(steps, rank.steps);
     operations += rank.operations;
+    if (rank.identity && rank.identity->in_hindsight()) return "nccl-doctor: healthy.";
     if (rank.identity && rank.identity->joined()) tracers.insert(rank.identity->tracer);
   }
   const auto count = [](std::uint64_t n, std::string_view noun) {

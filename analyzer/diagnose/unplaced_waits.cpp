@@ -1,0 +1,52 @@
+// Every rank is waiting, and the evidence does not say at which position of which group, as with Gloo's
+// errors. Their tracebacks may still show that they are in different collectives.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/hindsight.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+
+std::vector<Finding> diagnose_unplaced_waits(const Situation& situation) {
+  const bool ended_well = find_line(situation.run.logged, Symptom::clean_exit) != nullptr;
+  const bool failed = find_line(situation, Symptom::timeout) != nullptr ||
+                      find_line(situation, Symptom::lost_peer) != nullptr;
+  if (situation.waits.empty() && (!failed || ended_well)) return {};
+  Finding finding = cannot_tell(situation, FindingKind::missing_rank,
+                                "The evidence does not show which rank held the job up.",
+                                "Ranks were left waiting, but nothing shows that they were all in the same "
+                                "collective of the same group, or who was not.");
+  std::map<OpKind, std::vector<int>> by_kind;
+  for (const auto& [rank, waits] : situation.waits) {
+    const Operation& op = *waits[0].operation;
+    // The watchdog's operations are known to be of several groups, or they would have had a position.
+    const bool from_traceback =
+        op.position == kNoPosition && situation.job.rank(rank)->timed_out_after == Duration{};
+    if (!from_traceback || !is_collective(op.kind)) return {finding};
+    by_kind[op.kind].push_back(rank);
+  }
+  const bool all_known = by_kind.erase(OpKind::unknown) == 0;
+  if (by_kind.size() < 2) return {finding};
+
+  finding.kind = FindingKind::collective_mismatch;
+  finding.severity = Severity::error;
+  finding.headline = "The ranks failed in different collectives.";
+  finding.summary = "Every rank was waiting, and their tracebacks are in different collectives.";
+  finding.advice =
+      "Every member must issue the same collectives in the same order. `nccl-doctor run` shows where they "
+      "parted.";
+  const std::vector<int> fewest = std::ranges::min(by_kind | std::views::values, {}, &std::vector<int>::size);
+  if (all_known && by_kind.size() == 2 && fewest.size() == 1 && situation.waits.size() > 2) {
+    finding.culprit_ranks = fewest;
+    std::erase(finding.waiting_ranks, fewest[0]);
+    finding.headline = ranks_that(fewest, "diverged.");
+    finding.location = location_of(situation.waits.at(fewest[0])[0].operation->stack);
+  }
+  return {finding};
+}
+
+}  // namespace doctor

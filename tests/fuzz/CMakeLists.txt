@@ -1,0 +1,10 @@
+# Every build compiles the targets, so that they keep up with the readers. scripts/fuzz links and runs them.
+foreach(target flight_dump log run_dump)
+  add_library(fuzz_${target}_code OBJECT ${target}.cpp)
+  target_link_libraries(fuzz_${target}_code PRIVATE doctor_analyzer PkgConfig::zstd)
+  if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+    add_executable(fuzz_${target})
+    target_link_libraries(fuzz_${target} PRIVATE fuzz_${target}_code doctor_analyzer doctor_ring PkgConfig::zstd)
+    target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+  endif()
+endforeach()
