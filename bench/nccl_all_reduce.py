@@ -23,7 +23,7 @@ VARIANTS = {
     "--nccl off": ["--nccl=off"],
     "--gpu-progress off": ["--gpu-progress=off"],
     "default": [],
-    "--gpu-progress markers": ["--gpu-progress=markers"],
+    "--gpu-progress kernels": ["--gpu-progress=kernels"],
 }
 
 

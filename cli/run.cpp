@@ -64,7 +64,7 @@ Verb add_run(CLI::App& app, std::span<char*> words) {
       ->envname("NCCL_DOCTOR_NCCL")
       ->capture_default_str();
   verb->add_option("--gpu-progress", flags->gpu.progress, "How to see operations start and finish on the GPU")
-      ->check(CLI::IsMember({"auto", "markers", "off"}))
+      ->check(CLI::IsMember({"markers", "kernels", "off"}))
       ->envname("NCCL_DOCTOR_GPU_PROGRESS")
       ->capture_default_str();
   verb->add_flag("--cupti", flags->gpu.cupti, "Also record each thread's CUDA call and the last kernels");

@@ -8,8 +8,8 @@
 namespace doctor {
 
 struct GpuOptions {
-  std::string nccl = "auto";      // or on, or off
-  std::string progress = "auto";  // or markers, or off
+  std::string nccl = "auto";         // or on, or off
+  std::string progress = "markers";  // or kernels, or off
   bool cupti = false;
 };
 

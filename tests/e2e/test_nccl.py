@@ -26,9 +26,11 @@ def operations(doctor):
     return [rank["operations"] for rank in doctor.report()["ranks"]]
 
 
+@pytest.mark.parametrize("progress", ["markers", "kernels"])
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_a_plain_nccl_program_is_diagnosed(doctor, name):
-    finding = run_scenario(doctor, LINKED, name)
+def test_a_plain_nccl_program_is_diagnosed(doctor, name, progress):
+    doctor.env["DOUBLE_MESSAGE_CHANNELS"] = "2" if name == "stuck_after_a_message" else "1"
+    finding = run_scenario(doctor, LINKED, name, f"--gpu-progress={progress}")
     assert {rank["nccl"] for rank in doctor.report()["ranks"]} - {None} == {"2.28.9"}
     if name == "gathers_instead":
         assert finding["location"]["function"] == "gathers_instead"
@@ -71,17 +73,26 @@ def test_every_operation_is_counted_once(doctor, program, version):
 )
 def test_older_nccl_and_other_bindings(doctor, program, version, name):
     doctor.env["DOUBLE_NCCL_VERSION"] = version
-    run_scenario(doctor, program, name)
+    run_scenario(doctor, program, name, "--gpu-progress=kernels")
 
 
-def test_markers_alone_find_a_stuck_gpu(doctor):
+# Once they are asked for, NCCL crashes where /dev/shm is small.
+@pytest.mark.parametrize("version", [VERSION_4, "22809"])
+def test_the_kernels_reports_are_not_asked_for_by_default(doctor, version):
+    doctor.env |= {"DOUBLE_NCCL_VERSION": version, "DOUBLE_SHM_IS_FULL": "1"}
+    assert doctor.run([*LINKED, "every_operation"], "--nccl=on", "--gpu-progress=kernels") != 0
+    doctor.out = doctor.folder / "default"
+    run_scenario(doctor, LINKED, "every_operation")
+
+
+def test_markers_find_a_stuck_gpu_whose_kernel_reports_nothing(doctor):
     doctor.env["DOUBLE_SYMMETRIC"] = "1"
-    run_scenario(doctor, LINKED, "stuck_kernel", "--gpu-progress=markers")
+    run_scenario(doctor, STATIC, "stuck_kernel")
 
 
 def test_an_operation_that_reports_nothing_is_not_taken_for_a_stall(doctor):
     doctor.env |= {"DOUBLE_NCCL_VERSION": SILENT_BROADCAST, "DOUBLE_SYMMETRIC": "1"}
-    run_scenario(doctor, LINKED, "pauses_after_a_broadcast", patience=2.5)
+    run_scenario(doctor, LINKED, "pauses_after_a_broadcast", "--gpu-progress=kernels", patience=2.5)
     assert doctor.report()["findings"] == []
 
 
@@ -89,7 +100,9 @@ def test_an_operation_that_reports_nothing_is_not_taken_for_a_stall(doctor):
 @pytest.mark.parametrize("variables", [{"DOUBLE_NCCL_VERSION": VERSION_4}, {"DOUBLE_STREAM_WRITES": "0"}])
 def test_without_markers_the_state_after_an_all_to_all_is_unknown(doctor, variables):
     doctor.env |= variables
-    doctor.start([*LINKED, "stuck_after_all_to_all"], "--nccl=on", "--stall-timeout=1")
+    doctor.start(
+        [*LINKED, "stuck_after_all_to_all"], "--nccl=on", "--gpu-progress=kernels", "--stall-timeout=1"
+    )
     report = doctor.analysis_once(lambda report: any("cannot be seen" in gap for gap in report["gaps"]))
     assert open_findings(report) == []
     assert "no sign of progress from ranks 0-2" in report["gaps"][0]

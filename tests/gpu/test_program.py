@@ -22,8 +22,9 @@ def test_scenario(doctor, name):
     assert name == "never_joins" or read_callbacks(doctor.folder / "callbacks-0.log")
 
 
-def test_markers_alone_find_a_stuck_gpu(doctor):
-    run_scenario(doctor, PROGRAM, "stuck_kernel", "--gpu-progress=markers", patience=PATIENCE)
+@pytest.mark.parametrize("name", ["stuck_kernel", "stuck_after_all_to_all", "pauses_after_a_broadcast"])
+def test_the_kernels_own_reports(doctor, name):
+    run_scenario(doctor, PROGRAM, name, "--gpu-progress=kernels", patience=PATIENCE)
 
 
 def test_cupti_shows_the_call_and_the_kernels(doctor):

@@ -233,6 +233,16 @@ void stuck_after_all_to_all(Rank& rank) {
   get_stuck(rank, comm);
 }
 
+void stuck_after_a_message(Rank& rank) {
+  ncclComm_t comm = after_three_steps(rank);
+  must(ncclGroupStart());
+  must(ncclSend(rank.from, 16, ncclFloat32, (rank.number + 1) % kRanks, comm, rank.stream));
+  must(ncclRecv(rank.to, 16, ncclFloat32, (rank.number + kRanks - 1) % kRanks, comm, rank.stream));
+  must(ncclGroupEnd());
+  rank.wait();
+  get_stuck(rank, comm);
+}
+
 void stuck_after_a_replay(Rank& rank) {
   ncclComm_t comm = after_three_steps(rank);
   cudaGraphExec_t graph = capture_all_reduce(rank, comm);
@@ -263,12 +273,13 @@ void drives_two_gpus(Rank& rank) {
 
 Scenario find_scenario(std::string_view name) {
   for (const auto& [its_name, scenario] :
-       {NAMED(every_operation), NAMED(non_blocking), NAMED(pauses_after_a_broadcast), NAMED(replays_a_graph),
-        NAMED(aborts_and_recovers), NAMED(never_joins), NAMED(skips_a_split), NAMED(skips_the_first),
-        NAMED(skips_a_later_one), NAMED(is_given_up_on), NAMED(gathers_instead), NAMED(takes_the_maximum),
-        NAMED(swaps_two_communicators), NAMED(does_not_send), NAMED(stuck_kernel),
-        NAMED(stuck_after_all_to_all), NAMED(stuck_after_a_replay), NAMED(has_other_settings),
-        NAMED(drives_two_gpus)}) {
+       {NAMED(every_operation),         NAMED(non_blocking),          NAMED(pauses_after_a_broadcast),
+        NAMED(replays_a_graph),         NAMED(aborts_and_recovers),   NAMED(never_joins),
+        NAMED(skips_a_split),           NAMED(skips_the_first),       NAMED(skips_a_later_one),
+        NAMED(is_given_up_on),          NAMED(gathers_instead),       NAMED(takes_the_maximum),
+        NAMED(swaps_two_communicators), NAMED(does_not_send),         NAMED(stuck_kernel),
+        NAMED(stuck_after_all_to_all),  NAMED(stuck_after_a_message), NAMED(stuck_after_a_replay),
+        NAMED(has_other_settings),      NAMED(drives_two_gpus)}) {
     if (its_name == name) return scenario;
   }
   return nullptr;

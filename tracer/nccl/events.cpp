@@ -29,21 +29,29 @@ bool is_to_self(const Call& call, const Context& context) {
   return is_point_to_point(call.kind) && call.peer == context.communicator.rank;
 }
 
+// NCCL gives each channel a whole number of pages, and does not count a part that is left empty.
+bool leaves_a_channel_idle(const Call& call, std::uint64_t channels) {
+  constexpr std::uint64_t kPage = 4096;
+  const std::uint64_t bytes = call.count * call.item_size;
+  if (!is_point_to_point(call.kind) || channels == 0) return false;
+  const std::uint64_t pages_each = (bytes + channels * kPage - 1) / (channels * kPage);
+  return pages_each * kPage * (channels - 1) >= bytes;
+}
+
 // Version 5 tells of a call as it is made, before NCCL connects to its peers.
 void on_call(const Call& heard, bool captured, Event& event) {
   Caller& caller = Caller::current();
   Context& context = *event.context;
   const std::uint32_t batch = context.queue->batch_of(caller.group());
   link(caller, context);
-  // NCCL turns these into messages, of which one is to the rank itself.
-  const bool is_spread = event.type == event::kP2pApi && !is_point_to_point(heard.kind);
+  // Such a message may be to the rank itself, as one of an all-to-all's is.
+  const bool lacks_peer = event.type == event::kP2pApi && caller.call == nullptr;
   const Call& call = caller.call != nullptr ? *caller.call : heard;
-  if (captured || is_spread || (caller.call != nullptr && is_to_self(call, context)))
+  if (captured || lacks_peer || (caller.call != nullptr && is_to_self(call, context)))
     context.queue->distrust_kernels(batch);
   if (captured) note_capture(context.communicator);
   event.batch = captured ? 0 : batch;
 
-  const bool lacks_peer = event.type == event::kP2pApi && caller.call == nullptr;
   if (!lacks_peer || nccl_doctor_call_in_progress().ticket != 0)
     return enqueue(caller, caller.record(call, context.communicator), event);
   if (captured || !context.communicator.is_ours()) return;
@@ -81,7 +89,8 @@ void on_task(int version, const Call& call, int channels, const std::optional<Ev
   Context& context = *event.context;
   event.batch = parent ? parent->batch : 0;
   if (event.batch == 0) return;
-  if (is_to_self(call, context)) context.queue->distrust_kernels(event.batch);
+  if (is_to_self(call, context) || leaves_a_channel_idle(call, channels))
+    context.queue->distrust_kernels(event.batch);
   const bool nobody_else_saw_it = version == 4 && !interposer_is_bound && !nccl_doctor_traces_c10d();
   if ((parent->unrecorded != 0 || nobody_else_saw_it) && context.communicator.is_ours())
     record_at_launch(call, event);

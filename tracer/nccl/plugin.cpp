@@ -67,7 +67,7 @@ Result init(void** opaque, int* mask, const InitArguments& arguments) {
     *opaque = latest_context = context;
   });
   // Without a ring, as when the monitor has gone, we ask for nothing that would cost the job.
-  const int progress = progress_wanted() == Progress::automatic ? event::kKernelChannel : 0;
+  const int progress = progress_wanted() == Progress::kernels ? event::kKernelChannel : 0;
   own_mask = nccl_doctor_is_open() ? kTasks | progress | (arguments.version == 5 ? kCalls : 0) : 0;
   if (arguments.version == 5) plugin_hears_calls = true;
   update_mask();
@@ -113,6 +113,8 @@ Result stop_event(void* handle) {
   ChainedPlugin* other = chained;
   if (void* theirs = other != nullptr ? chained_handle(handle) : nullptr) other->stop_event(theirs);
   if (const auto event = find(handle)) on_stop(*event);
+  tasks.close(handle);
+  channels.close(handle);
   return kSuccess;
 }
 

@@ -21,13 +21,13 @@ Progress progress_wanted() {
   const char* variable = std::getenv("NCCL_DOCTOR_GPU_PROGRESS");
   const std::string_view wanted = variable != nullptr ? variable : "";
   if (wanted == "off") return Progress::off;
-  return wanted == "markers" ? Progress::markers : Progress::automatic;
+  return wanted == "kernels" ? Progress::kernels : Progress::markers;
 }
 
 Queue::Queue(bool sees_launches) : id_(++queues), distrusted_from_(0) {
   const Progress wanted = id_ <= kMaxWatchedQueues ? progress_wanted() : Progress::off;
   const auto key = static_cast<std::int32_t>(id_);
-  if (wanted == Progress::automatic && nccl_doctor_gauge(Lane::kernel_progress, 0, key) != nullptr)
+  if (wanted == Progress::kernels && nccl_doctor_gauge(Lane::kernel_progress, 0, key) != nullptr)
     distrusted_from_ = kNever;
   if (wanted == Progress::off || !sees_launches) return;
   std::size_t size = 0;

@@ -1,9 +1,10 @@
 // One communicator's work on its device, and how far the device has got with it.
 //
-// NCCL's kernels report each channel's start and end, at no cost to the caller. But NCCL pairs those reports
-// with operations by counting, and a send to oneself or a CUDA graph puts its count out for good, after
-// which it reports operations as finished that are not. From then on we put markers in the stream around each
-// launch. Where neither will do, a batch is not watched, and its state stays unknown.
+// We put markers in the stream around each launch. NCCL's kernels can instead report each channel's start and
+// end, but only if the user asks: for that NCCL takes 33 MiB of /dev/shm for each rank and communicator, and
+// crashes if there is none. It also pairs the reports with operations by counting, and some messages and any
+// CUDA graph put its count out for good, after which it reports operations as finished that are not. From
+// then on we use markers. Where neither will do, a batch is not watched, and its state stays unknown.
 #pragma once
 
 #include <atomic>
@@ -14,7 +15,7 @@
 
 namespace doctor::nccl {
 
-enum class Progress : std::uint8_t { automatic, markers, off };
+enum class Progress : std::uint8_t { markers, kernels, off };
 
 // As `run --gpu-progress` has it.
 Progress progress_wanted();

@@ -63,18 +63,22 @@ Descriptor describe(const Task& task, void* plan, std::uint8_t channels) {
       .at(104, plan);
 }
 
-// The host's count falls behind the device's at a send to self, and at a replay after an eager launch.
+// The host's count falls behind the device's at a send to self, at a message that is too short for its
+// channels, and at a replay after an eager launch.
 void report_plan(const std::vector<Task>& tasks, bool replayed) {
   DoubleComm& comm = *tasks[0].comm;
+  if (profiler_wants(kKernelCh) && setting("DOUBLE_SHM_IS_FULL", 0) != 0) std::abort();
   const std::scoped_lock held(comm.proxy_lock);
   void* plan = start_event(comm.profiler, {kGroup, nullptr});
   for (const Task& task : tasks) {
-    if (!task.is_to_self() && !(replayed && comm.last_was_eager)) ++comm.host_count;
+    const auto channels = task.is_message() ? setting("DOUBLE_MESSAGE_CHANNELS", 1) : kChannels;
+    const bool too_short = task.is_message() && channels > 1 && task.bytes() <= 4096;
+    if (!task.is_to_self() && !too_short && !(replayed && comm.last_was_eager)) ++comm.host_count;
     if (task.is("Broadcast") && nccl_version() >= 22902) continue;
     const bool symmetric = task.is("AllReduce") && setting("DOUBLE_SYMMETRIC", 0) != 0;
-    void* handle = start_event(comm.profiler, describe(task, plan, symmetric ? 0 : kChannels));
+    void* handle = start_event(comm.profiler, describe(task, plan, symmetric ? 0 : channels));
     stop_event(handle);
-    for (std::uint8_t channel = 0; channel < kChannels && !symmetric && !task.is_to_self(); ++channel)
+    for (std::uint8_t channel = 0; channel < channels && !symmetric && !task.is_to_self(); ++channel)
       comm.watched.push_back({handle, channel, comm.host_count});
   }
   stop_event(plan);

@@ -65,12 +65,12 @@ ncclResult_t end_group() {
   return result;
 }
 
-void append(Task task, const char* called) {
+void append(Task task) {
   const bool captured = is_capturing(task.stream);
   void* context = task.comm->profiler;
   if (pending.empty()) group_api = start_event(context, Descriptor(kGroupApi, nullptr).at(24, captured));
   Descriptor descriptor(task.is_message() ? kP2pApi : kCollApi, group_api);
-  descriptor.at(24, called).at(32, task.count).at(40, task.type_name());
+  descriptor.at(24, task.function).at(32, task.count).at(40, task.type_name());
   task.api = start_event(context, task.is_message()
                                       ? descriptor.at(48, task.stream).at(56, captured)
                                       : descriptor.at(48, task.peer).at(56, task.stream).at(64, captured));
@@ -84,10 +84,10 @@ ncclResult_t post(const Task& task) {
   if (task.is("AlltoAll")) {
     for (int peer = 0; peer < task.comm->size; ++peer) {
       for (const char* half : {"Send", "Recv"})
-        append({half, task.count, task.type, peer, task.comm, task.stream}, task.function);
+        append({half, task.count, task.type, peer, task.comm, task.stream});
     }
   } else if (task.is_message() || (task.count > 0 && task.comm->size > 1)) {
-    append(task, task.function);
+    append(task);
   }
   return end_group();
 }
