@@ -65,7 +65,8 @@ bool save(const std::string& name, std::string_view content, std::string_view st
   try {
     if (fs::exists(name) && !fs::is_regular_file(name)) {
       const Descriptor stream(open(name.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
-      if (!stream || !write_all(stream.get(), content)) throw std::system_error(errno, std::generic_category());
+      if (!stream || !write_all(stream.get(), content))
+        throw std::system_error(errno, std::generic_category());
       return true;
     }
     const fs::path file = fs::weakly_canonical(fs::absolute(name));
@@ -101,18 +102,20 @@ Verb add_analyze(CLI::App& app) {
   auto flags = std::make_shared<Flags>();
   CLI::App* verb = app.add_subcommand("analyze", "Diagnose a run from its saved evidence");
   verb->add_flag("--json", flags->json, "Print the report as JSON");
-  const auto named = [](const std::string& name) { return name.empty() || name == "-" ? "needs a file's name" : ""; };
+  const auto named = [](const std::string& name) {
+    return name.empty() || name == "-" ? "needs a file's name" : "";
+  };
   verb->add_option("--html", flags->html, "Also write the report as one page that opens offline")
       ->type_name("FILE")
       ->check(named);
   verb->add_option("--perfetto", flags->perfetto, "Also write a trace that Perfetto opens")
       ->type_name("FILE")
       ->check(named);
-  verb->add_option("PATH", flags->paths, "A run's folder, or a folder of runs, of which the newest is taken")
+  verb->add_option("PATH", flags->paths, "Runs' folders, logs or Flight Recorder dumps; - is standard input")
       ->required();
   verb->footer(
       "Exits with 0 for healthy, 1 for faulty, 2 for unusable input and 3 for inconclusive.\n\n"
-      "Example:\n  nccl-doctor analyze dumps/");
+      "Examples:\n  nccl-doctor analyze dumps/\n  nccl-doctor analyze --html report.html slurm-4711.out");
   return {verb, kUnusableInput, [flags] { return analyze_paths(*flags); }};
 }
 

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/cause/advice.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"

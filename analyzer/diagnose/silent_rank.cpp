@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/hindsight.hpp"

@@ -15,8 +15,9 @@ Json finding_to_json(const Finding& finding, const Sources& sources = {});
 Finding finding_from_json(const Json& json);
 
 // A job's text need not be valid UTF-8.
+// In ASCII, so that no control character of a job's reaches a terminal.
 inline std::string dump(const Json& json) {
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json.dump(1, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
 template <typename Value>

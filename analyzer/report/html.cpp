@@ -15,7 +15,8 @@ namespace {
 using page::Markup;
 
 // Should escaping ever fail, the browser still runs and fetches nothing.
-constexpr std::string_view kPolicy = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
+constexpr std::string_view kPolicy =
+    "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
 
 std::string title_of(const Report& report) {
   if (!report.findings.empty() && !report.findings[0].resolved) return report.findings[0].headline;
@@ -37,7 +38,8 @@ Markup as_text(const Report& report, const std::string& place) {
   Markup lines;
   std::istringstream text(report_text(report, place));
   for (std::string line; std::getline(text, line);) lines.add("{}\n", line);
-  return Markup("<section><details><summary>The report as text</summary><pre>{}</pre></details></section>\n", lines);
+  return Markup("<section><details><summary>The report as text</summary><pre>{}</pre></details></section>\n",
+                lines);
 }
 
 // A job's pictures follow its first finding. Without a finding, they are of the last job.
@@ -66,7 +68,8 @@ Markup body_of(const Evidence& evidence, const Report& report) {
   if (body.empty()) {
     const bool healthy = report.verdict == Verdict::healthy;
     body.add(R"(<section class="verdict {}"><p class="facts"><b>{}</b></p><h1>{}</h1>{}</section>)",
-             healthy ? "healthy" : "warning", healthy ? "healthy" : "inconclusive", title_of(report), remarks);
+             healthy ? "healthy" : "warning", healthy ? "healthy" : "inconclusive", title_of(report),
+             remarks);
     if (!jobs.empty()) draw(static_cast<int>(jobs.size()) - 1, {});
   }
   return body += ranks;

@@ -100,13 +100,15 @@ class JobTracer {
     for (std::size_t first = 0, next = 0; first < spans.size() && rank.steps > 0; first = next) {
       const std::uint32_t step = excerpt.operations[first]->step;
       while (next < spans.size() && excerpt.operations[next]->step == step) ++next;
-      const Span span{spans[first].begin, next < spans.size() ? std::max(spans[first].begin, spans[next].begin) : end};
+      const Span span{spans[first].begin,
+                      next < spans.size() ? std::max(spans[first].begin, spans[next].begin) : end};
       trace_.slice("steps", fmt::format("step {}", step), "step", span, Event::object());
       if (divergence.step == step) diverged = span;
     }
     for (std::size_t i = 0; i < spans.size(); ++i) {
       const Operation& op = *excerpt.operations[i];
-      const std::string name = std::string(name_of(op.kind)) + (op.label ? " (" + name_label(*op.label) + ")" : "");
+      const std::string name =
+          std::string(name_of(op.kind)) + (op.label ? " (" + name_label(*op.label) + ")" : "");
       trace_.slice(track_of(op), name, "operation", spans[i], details_of(rank, op));
       if (divergence.operation != nullptr && divergence.operation->id == op.id) diverged = spans[i];
     }
@@ -140,7 +142,8 @@ class JobTracer {
         continue;
       }
       const Time begin = op->issued + excerpt.shift;
-      const bool lasts = op->ended == Time{} && (unfinished.contains(op->id) || op->device == DeviceState::running);
+      const bool lasts =
+          op->ended == Time{} && (unfinished.contains(op->id) || op->device == DeviceState::running);
       spans.push_back({begin, lasts ? std::max(begin, seen.value_or(begin))
                                     : std::max(op->issued, op->ended) + excerpt.shift});
     }
@@ -157,7 +160,8 @@ class JobTracer {
 
   [[nodiscard]] Event details_of(const Rank& rank, const Operation& op) {
     Event details{{"operation", describe_in_group(scene_.job, op).append(describe_device_state(rank, op))}};
-    if (const std::string position = page::name_position(op); !position.empty()) details["position"] = position;
+    if (const std::string position = page::name_position(op); !position.empty())
+      details["position"] = position;
     if (rank.steps > 0) details["step"] = op.step;
     if (const auto location = location_of(op.stack)) details["line"] = page::name_frame(*location);
     if (!perfetto::is_timed(&op)) details["time"] = "unknown";
@@ -178,7 +182,8 @@ class JobTracer {
 };
 
 // In the order of the jobs and their ranks.
-std::vector<Excerpt> take_excerpts(const std::vector<Scene>& scenes, std::size_t most, std::vector<std::string>& notes) {
+std::vector<Excerpt> take_excerpts(const std::vector<Scene>& scenes, std::size_t most,
+                                   std::vector<std::string>& notes) {
   std::size_t ranks = 0;
   std::size_t operations = 0;
   for (const Scene& scene : scenes) {
@@ -203,7 +208,8 @@ std::string name_process(const Scene& scene, const Rank& rank, std::optional<int
   std::string name = job ? fmt::format("job {}, ", *job + 1) : "";
   // Perfetto sorts by name.
   name += fmt::format("rank {:0{}}", rank.number(), std::to_string(scene.job.size - 1).size());
-  if (const Role role = scene.role_of(rank.number()); role != Role::other) name += fmt::format(" ({})", name_of(role));
+  if (const Role role = scene.role_of(rank.number()); role != Role::other)
+    name += fmt::format(" ({})", name_of(role));
   return rank.identity.host.empty() ? name : fmt::format("{} on {}", name, rank.identity.host);
 }
 
@@ -213,12 +219,15 @@ void add_report(const Report& report, const std::vector<std::string>& notes, Tra
   for (const Finding& finding : report.findings) {
     if (finding.resolved) continue;
     Event details{{"summary", finding.summary}, {"fix", finding.advice}};
-    for (int number = 1; const std::string& clue : finding.clues) details[fmt::format("clue_{}", number++)] = clue;
+    for (int number = 1; const std::string& clue : finding.clues)
+      details[fmt::format("clue_{}", number++)] = clue;
     trace.slice("findings", finding.headline, "finding", whole, std::move(details));
   }
-  if (report.verdict == Verdict::healthy) trace.slice("findings", "Healthy.", "finding", whole, Event::object());
+  if (report.verdict == Verdict::healthy)
+    trace.slice("findings", "Healthy.", "finding", whole, Event::object());
   for (const auto& sentences : {report.gaps, report.notes, notes}) {
-    for (const std::string& sentence : sentences) trace.slice("notes", sentence, "note", whole, Event::object());
+    for (const std::string& sentence : sentences)
+      trace.slice("notes", sentence, "note", whole, Event::object());
   }
 }
 
@@ -231,7 +240,8 @@ std::string report_perfetto(const Evidence& evidence, const Report& report, std:
   std::vector<std::string> notes;
   std::vector<Excerpt> excerpts = take_excerpts(scenes, most, notes);
   if (perfetto::align_clocks(excerpts) > 1)
-    notes.emplace_back("Hosts are lined up by a collective, not by their clocks. Do not measure between them.");
+    notes.emplace_back(
+        "Hosts are lined up by a collective, not by their clocks. Do not measure between them.");
 
   Trace trace;
   auto excerpt = excerpts.begin();

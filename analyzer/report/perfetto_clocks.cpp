@@ -16,7 +16,8 @@ std::vector<Clock> find_clocks(std::vector<Excerpt>& excerpts) {
     if (std::ranges::none_of(excerpt.operations, is_timed)) continue;
     const Identity& identity = excerpt.rank->identity;
     const bool known = identity.one_host || !identity.host.empty();
-    const std::size_t clock = known ? by_host.emplace(identity.host, clocks.size()).first->second : clocks.size();
+    const std::size_t clock =
+        known ? by_host.emplace(identity.host, clocks.size()).first->second : clocks.size();
     clocks.resize(std::max(clocks.size(), clock + 1));
     clocks[clock].push_back(&excerpt);
   }
@@ -32,7 +33,8 @@ Meetings meetings_of(const Clock& clock) {
     for (const Operation* op : excerpt->operations) {
       const bool finished = op->outcome == Outcome::completed || op->device == DeviceState::finished;
       if (finished && is_timed(op) && is_collective(op->kind) && op->position != kNoPosition)
-        meetings[{excerpt->rank->identity.attempt, op->group, op->position}] = std::max(op->issued, op->ended);
+        meetings[{excerpt->rank->identity.attempt, op->group, op->position}] =
+            std::max(op->issued, op->ended);
     }
   }
   return meetings;
@@ -61,7 +63,8 @@ std::size_t align_clocks(std::vector<Excerpt>& excerpts) {
     Time latest = Time::min();
     for (const auto& [collective, ended] : own) {
       const auto theirs = placed.find(collective);
-      if (theirs != placed.end() && ended > latest) std::tie(latest, shift) = std::pair(ended, theirs->second - ended);
+      if (theirs != placed.end() && ended > latest)
+        std::tie(latest, shift) = std::pair(ended, theirs->second - ended);
     }
     for (const auto& [collective, ended] : own) placed.emplace(collective, ended + shift);
     for (Excerpt* excerpt : clock) excerpt->shift = shift;

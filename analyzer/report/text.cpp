@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <boost/locale/encoding_utf.hpp>
 #include <set>
 #include <span>
 
@@ -134,7 +135,9 @@ std::string resolution_text(const Finding& finding) {
   return "nccl-doctor: resolved. " + printable(resolution_of(finding)) + '\n';
 }
 
-std::string printable(std::string_view text) {
+std::string printable(std::string_view bytes) {
+  // A byte that is not UTF-8 may be a control code to a terminal.
+  const std::string text = boost::locale::conv::utf_to_utf<char>(bytes.data(), bytes.data() + bytes.size());
   std::string safe;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<unsigned char>(text[i]);

@@ -14,6 +14,6 @@ std::string report_text(const Report& report, const std::string& dump_folder);
 std::string resolution_text(const Finding& finding);
 
 // With every control character replaced, so that a job's text cannot drive the terminal.
-std::string printable(std::string_view text);
+std::string printable(std::string_view bytes);
 
 }  // namespace doctor

@@ -85,7 +85,12 @@ def test_chromium_shows_the_page_whole_with_the_culprit_marked(doctor, sample, h
 
 def test_markup_in_the_evidence_is_shown_and_not_obeyed(doctor, dump):
     run = json.loads((dump / "run.json").read_text())
-    run["findings"][0] |= {"id": "earlier", "effect": "wrong_data", "headline": HOSTILE, "summary": "x" * 5000}
+    run["findings"][0] |= {
+        "id": "earlier",
+        "effect": "wrong_data",
+        "headline": HOSTILE,
+        "summary": "x" * 5000,
+    }
     (dump / "run.json").write_text(json.dumps(run))
     seen = open_page(doctor, dump)
     assert HOSTILE in seen["headings"]
@@ -101,7 +106,9 @@ def test_the_files_are_private_and_come_beside_the_usual_report(doctor, dump, fl
         assert (done.returncode, done.stdout, done.stderr) == (1, usual.stdout, "")
     assert [stat.S_IMODE(file.stat().st_mode) for file in (page, trace)] == [0o600, 0o600]
     events = json.loads(trace.read_text())["traceEvents"]
-    assert [event["name"] for event in events if event.get("cat") == "divergence"] == ["Rank 1 diverged at step 7."]
+    assert [event["name"] for event in events if event.get("cat") == "divergence"] == [
+        "Rank 1 diverged at step 7."
+    ]
 
 
 @pytest.mark.parametrize("flag", ["--html", "--perfetto"])

@@ -70,7 +70,8 @@ struct Viewed {
 
 Program forward(const std::vector<int>& experts) {
   Program program;
-  for (const int expert : experts) program += all_gather().labelled("forward", fmt::format("experts.{}", expert));
+  for (const int expert : experts)
+    program += all_gather().labelled("forward", fmt::format("experts.{}", expert));
   return program + all_gather(32).labelled("forward", "head") + step();
 }
 
@@ -85,9 +86,9 @@ Evidence mesh_with_missing_rank(int size) {
   constexpr int kRow = 8;
   constexpr int kMissing = 21;
   const Program usual = all_reduce().in(1).at(1) + all_reduce(64).in(2).at(2) + step();
-  const Evidence stages = Viewed::evidence_of(
-      {usual * 3 + spins(), usual * 5, usual * 5, usual * 5, usual * 5, usual * 5},
-      {.groups = {{0, 1, 2, 3, 4, 5}, {0, 1, 2, 3, 4, 5}}});
+  const Evidence stages =
+      Viewed::evidence_of({usual * 3 + spins(), usual * 5, usual * 5, usual * 5, usual * 5, usual * 5},
+                          {.groups = {{0, 1, 2, 3, 4, 5}, {0, 1, 2, 3, 4, 5}}});
   const auto members = [](int first, int stride, int count) {
     std::vector<int> ranks(count);
     for (int i = 0; i < count; ++i) ranks[i] = first + (i * stride);
@@ -106,10 +107,18 @@ Evidence mesh_with_missing_rank(int size) {
     const GroupKey column = 1 + (number % kRow);
     const GroupKey simulated_row = rank.groups[1].key;
     const GroupKey simulated_column = rank.groups[2].key;
-    const auto renamed = [&](GroupKey key) { return key == simulated_row ? row : key == simulated_column ? column : key; };
+    const auto renamed = [&](GroupKey key) {
+      return key == simulated_row ? row : key == simulated_column ? column : key;
+    };
     rank.groups[0].members = world;
-    rank.groups[1] = {.key = row, .name = std::to_string(row), .description = "tp", .members = members(number / kRow * kRow, 1, kRow)};
-    rank.groups[2] = {.key = column, .name = std::to_string(column), .description = "dp", .members = columns[number % kRow]};
+    rank.groups[1] = {.key = row,
+                      .name = std::to_string(row),
+                      .description = "tp",
+                      .members = members(number / kRow * kRow, 1, kRow)};
+    rank.groups[2] = {.key = column,
+                      .name = std::to_string(column),
+                      .description = "dp",
+                      .members = columns[number % kRow]};
     for (Operation& op : rank.history) op.group = renamed(op.group);
     // The other rows get through their own collective, and wait in their columns'.
     const bool got_on = number / kRow != kMissing / kRow;
@@ -118,7 +127,8 @@ Evidence mesh_with_missing_rank(int size) {
       rank.history.back().outcome = Outcome::completed;
       next.id = rank.history.back().id + 1;
       next.issued = rank.history.back().issued;
-      std::tie(next.position, next.step, next.outcome, next.ended) = std::tuple(3, 3, Outcome::unknown, Time{});
+      std::tie(next.position, next.step, next.outcome, next.ended) =
+          std::tuple(3, 3, Outcome::unknown, Time{});
       rank.history.push_back(next);
     }
     for (OpenOperation& open : rank.open) open.operation = rank.history.back();
@@ -128,7 +138,8 @@ Evidence mesh_with_missing_rank(int size) {
 }
 
 const Timeline::Place& place_of(const Timeline::Row& row, std::uint64_t position) {
-  return std::ranges::find(row.cells, position, [](const auto& cell) { return cell.second->position; })->first;
+  return std::ranges::find(row.cells, position, [](const auto& cell) { return cell.second->position; })
+      ->first;
 }
 
 TEST(Timeline, MarksWhereTheRanksPartedAndNotWhereTheyBlocked) {
@@ -157,7 +168,8 @@ TEST(Timeline, KeepsBothADistantDivergenceAndTheEndInView) {
 }
 
 TEST(Timeline, LinesUpHistoriesWithoutStepsByPositionWhateverTheirClocks) {
-  Evidence evidence = Viewed::evidence_of({all_reduce() * 30, all_reduce() * 30, all_reduce() * 29 + barrier()});
+  Evidence evidence =
+      Viewed::evidence_of({all_reduce() * 30, all_reduce() * 30, all_reduce() * 29 + barrier()});
   evidence.ranks[1].history.erase(evidence.ranks[1].history.begin(), evidence.ranks[1].history.begin() + 12);
   for (Operation& op : evidence.ranks[1].history) op.issued += 1h;
   const Viewed job(evidence);
@@ -194,8 +206,9 @@ TEST(WaitGraph, JoinsTheSidesOfAMismatch) {
 TEST(WaitGraph, FoldsALongChain) {
   std::vector<Program> programs{spins()};
   for (int rank = 1; rank < 40; ++rank) programs.push_back(recv_from(rank - 1));
-  EXPECT_THAT(Viewed(programs).edges(), UnorderedElementsAre("rank 1 > rank 0", "rank 2 > rank 1",
-                                                             "ranks 3-39 > rank 2", "ranks 3-39 > ranks 3-39"));
+  EXPECT_THAT(Viewed(programs).edges(),
+              UnorderedElementsAre("rank 1 > rank 0", "rank 2 > rank 1", "ranks 3-39 > rank 2",
+                                   "ranks 3-39 > ranks 3-39"));
 }
 
 TEST(Page, IsAsSmallAtThousandsOfRanksAsAtDozens) {
@@ -209,12 +222,14 @@ TEST(Page, IsAsSmallAtThousandsOfRanksAsAtDozens) {
 TEST(Page, MergesTheCallsThatStacksHaveInCommon) {
   Viewed job({barrier(), barrier(), spins()});
   const Frame outer{"/job/train.py", 70, "outermost"};
-  job.report.findings.at(0).stacks = {{{2}, "main thread", "sleeping", {{"/job/data.py", 8, "load"}, outer}},
-                                      {{0, 1}, "main thread", "waiting", {{"/job/sync.py", 9, "meet"}, outer}}};
+  job.report.findings.at(0).stacks = {
+      {{2}, "main thread", "sleeping", {{"/job/data.py", 8, "load"}, outer}},
+      {{0, 1}, "main thread", "waiting", {{"/job/sync.py", 9, "meet"}, outer}}};
   std::string stacks = job.html();
   stacks = stacks.substr(0, stacks.find("<h2>Ranks")).substr(stacks.find("<h2>Stacks"));
   EXPECT_EQ(stacks.find("in outermost"), stacks.rfind("in outermost"));
-  EXPECT_THAT(stacks, testing::ContainsRegex("ranks 0-2.*outermost.*rank 2.*load.*sleeping.*ranks 0-1.*meet"));
+  EXPECT_THAT(stacks,
+              testing::ContainsRegex("ranks 0-2.*outermost.*rank 2.*load.*sleeping.*ranks 0-1.*meet"));
 }
 
 TEST(Page, LeavesOutWhatTheEvidenceHasNothingFor) {
@@ -235,7 +250,8 @@ TEST(Page, ShowsCluesAndWhatEachDeviceIsDoing) {
   evidence.ranks[0].history.back().device = DeviceState::queued;
   Viewed job(evidence);
   job.report.findings.at(0).clues = {"GPU 3 fell off the bus."};
-  EXPECT_THAT(job.html(), AllOf(HasSubstr("<li>GPU 3 fell off the bus.</li>"), HasSubstr("queued on its GPU")));
+  EXPECT_THAT(job.html(),
+              AllOf(HasSubstr("<li>GPU 3 fell off the bus.</li>"), HasSubstr("queued on its GPU")));
 }
 
 TEST(Views, KeepAJobsTextAsText) {
@@ -260,7 +276,8 @@ TEST(Views, PutEveryRankOfARandomFaultyJobInOneRowAndNoSliceOverAnother) {
     const Viewed job(programs, random.options);
     const Timeline timeline = lay_out_timeline(job.scene);
     std::vector<int> ranks = timeline.left_out;
-    for (const Timeline::Row& row : timeline.rows) ranks.insert(ranks.end(), row.ranks.begin(), row.ranks.end());
+    for (const Timeline::Row& row : timeline.rows)
+      ranks.insert(ranks.end(), row.ranks.begin(), row.ranks.end());
     std::vector<int> all(programs.size());
     std::iota(all.begin(), all.end(), 0);
     EXPECT_THAT(ranks, testing::UnorderedElementsAreArray(all));
@@ -272,7 +289,8 @@ TEST(Views, PutEveryRankOfARandomFaultyJobInOneRowAndNoSliceOverAnother) {
     std::map<int, std::int64_t> free_from;
     for (const json& slice : job.slices("operation")) {
       const std::int64_t begin = slice.at("ts");
-      ASSERT_GE(begin, std::exchange(free_from[slice.at("tid")], begin + slice.at("dur").get<std::int64_t>()));
+      ASSERT_GE(begin,
+                std::exchange(free_from[slice.at("tid")], begin + slice.at("dur").get<std::int64_t>()));
     }
   }
 }
@@ -282,7 +300,8 @@ TEST(Trace, MarksTheDivergenceAndShowsAWaitUntilTheLastLook) {
   const std::vector<json> operations = job.slices("operation");
   const json mark = job.slices("divergence").at(0);
   EXPECT_EQ(mark.at("process"), "rank 1 (culprit)");
-  const auto marked = std::ranges::find(operations, mark.at("ts"), [](const json& op) { return op.at("ts"); });
+  const auto marked =
+      std::ranges::find(operations, mark.at("ts"), [](const json& op) { return op.at("ts"); });
   ASSERT_NE(marked, operations.end());
   EXPECT_EQ(marked->at("name"), "all_gather (forward: experts.2)");
   EXPECT_EQ(marked->at("args").at("position"), "collective 162");
@@ -298,7 +317,9 @@ TEST(Trace, LinesUpHostsByACollectiveAndSaysSo) {
   }
   const Viewed job(evidence);
   const std::vector<json> operations = job.slices("operation");
-  const auto end_of = [](const json& slice) { return slice.at("ts").get<int>() + slice.at("dur").get<int>(); };
+  const auto end_of = [](const json& slice) {
+    return slice.at("ts").get<int>() + slice.at("dur").get<int>();
+  };
   ASSERT_THAT(operations, SizeIs(8));
   EXPECT_EQ(end_of(operations[3]), end_of(operations[7]));
   EXPECT_THAT(job.slices("note").at(0).at("name"), HasSubstr("not by their clocks"));

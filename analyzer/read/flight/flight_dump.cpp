@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "analyzer/hash.hpp"
 #include "analyzer/read/spellings.hpp"

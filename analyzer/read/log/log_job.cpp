@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/read/log/log_waits.hpp"
 

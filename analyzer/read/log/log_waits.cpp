@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/hash.hpp"
 #include "analyzer/job.hpp"

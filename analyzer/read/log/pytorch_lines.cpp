@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "analyzer/read/log/regex.hpp"
 #include "analyzer/read/spellings.hpp"

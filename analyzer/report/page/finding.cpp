@@ -30,8 +30,10 @@ std::string_view badge_of(const Finding& finding) {
 std::string facts_of(const Finding& finding, bool several_jobs) {
   std::string facts = finding.certainty == Certainty::proven ? "proven" : "suspected";
   const bool blocked = finding.effect == Effect::hang || finding.effect == Effect::stall;
-  if (blocked && finding.blocked_for > Duration{}) facts += " · no progress for " + in_seconds(finding.blocked_for);
-  if (finding.blocked_step > finding.step) facts += fmt::format(" · blocked at step {}", *finding.blocked_step);
+  if (blocked && finding.blocked_for > Duration{})
+    facts += " · no progress for " + in_seconds(finding.blocked_for);
+  if (finding.blocked_step > finding.step)
+    facts += fmt::format(" · blocked at step {}", *finding.blocked_step);
   if (several_jobs) facts += fmt::format(" · job {}", finding.job + 1);
   return facts;
 }
@@ -56,7 +58,8 @@ Markup sides_of(const Finding& finding, const Sources& sources) {
   if (rows.empty()) return {};
   Markup table(R"(<table class="list">{}</table>)", rows);
   if (finding.sides.size() > kMostSides)
-    table.add(R"(<p class="more">{} more sides are in the JSON report.</p>)", finding.sides.size() - kMostSides);
+    table.add(R"(<p class="more">{} more sides are in the JSON report.</p>)",
+              finding.sides.size() - kMostSides);
   return table;
 }
 
@@ -70,7 +73,8 @@ Markup set_against(std::string_view text, std::string_view other) {
        --theirs)
     --end;
   while (end < text.size() && in_word(text[end])) ++end;
-  return Markup("{}<mark>{}</mark>{}", text.substr(0, begin), text.substr(begin, end - begin), text.substr(end));
+  return Markup("{}<mark>{}</mark>{}", text.substr(0, begin), text.substr(begin, end - begin),
+                text.substr(end));
 }
 
 }  // namespace
@@ -87,9 +91,10 @@ Markup finding_section(const Finding& finding, const Sources& sources, bool seve
     steps.add("<dt>Line</dt><dd>{}</dd>", quote(*finding.location, sources));
   if (!finding.advice.empty()) steps.add("<dt>Fix</dt><dd>{}</dd>", finding.advice);
   if (!finding.next_command.empty()) steps.add("<dt>Next</dt><dd><code>{}</code></dd>", finding.next_command);
-  return Markup(R"(<section class="verdict {}"><p class="facts"><b>{}</b> {}</p><h1>{}</h1>{}<dl>{}</dl></section>)",
-                finding.severity == Severity::error ? "error" : "warning", badge_of(finding),
-                facts_of(finding, several_jobs), finding.headline, body, steps);
+  return Markup(
+      R"(<section class="verdict {}"><p class="facts"><b>{}</b> {}</p><h1>{}</h1>{}<dl>{}</dl></section>)",
+      finding.severity == Severity::error ? "error" : "warning", badge_of(finding),
+      facts_of(finding, several_jobs), finding.headline, body, steps);
 }
 
 Markup diff_section(const Finding& finding) {

@@ -26,14 +26,14 @@ Markup map_of(const Scene& scene) {
   std::map<Role, Markup> strokes;
   for (int first = 0, end = 1; first < size; first = end++) {
     while (end < size && end % across != 0 && scene.role_of(end) == scene.role_of(first)) ++end;
-    strokes[scene.role_of(first)].add("M{} {}h{}", first % across * side, (first / across * side) + (side / 2),
-                                      (end - first) * side);
+    strokes[scene.role_of(first)].add("M{} {}h{}", first % across * side,
+                                      (first / across * side) + (side / 2), (end - first) * side);
   }
   Markup drawing;
   Markup keys;
   for (const auto& [role, path] : strokes) {
-    drawing.add(R"(<path class="{}" stroke-width="{}" stroke-dasharray="{} 1" d="{}"/>)", name_of(role), side - 1,
-                side - 1, path);
+    drawing.add(R"(<path class="{}" stroke-width="{}" stroke-dasharray="{} 1" d="{}"/>)", name_of(role),
+                side - 1, side - 1, path);
     keys.add(R"(<span><i class="{}"></i>{}</span>)", name_of(role), name_of(role));
   }
   for (int line = 0; line < lines; line += 32 / side)
@@ -41,12 +41,14 @@ Markup map_of(const Scene& scene) {
   if (scene.finding != nullptr && scene.finding->culprit_ranks.size() <= kMostRinged) {
     for (const int rank : scene.finding->culprit_ranks) {
       drawing.add(R"(<circle cx="{}" cy="{}" r="{}"><title>rank {}</title></circle>)",
-                  (rank % across * side) + (side / 2), (rank / across * side) + (side / 2), (side / 2) + 7, rank);
+                  (rank % across * side) + (side / 2), (rank / across * side) + (side / 2), (side / 2) + 7,
+                  rank);
     }
   }
-  return Markup(R"(<div class="scroll"><svg class="map" width="{}" height="{}"><g transform="translate({} 10) ">)"
-                R"({}</g></svg></div><p class="legend">{}<span>{} ranks to a line</span></p>)",
-                kWidth + kMargin + 10, (lines * side) + 20, kMargin, drawing, keys, across);
+  return Markup(
+      R"(<div class="scroll"><svg class="map" width="{}" height="{}"><g transform="translate({} 10) ">)"
+      R"({}</g></svg></div><p class="legend">{}<span>{} ranks to a line</span></p>)",
+      kWidth + kMargin + 10, (lines * side) + 20, kMargin, drawing, keys, across);
 }
 
 std::string hosts_of(const Job& job, const std::vector<int>& ranks) {
@@ -74,11 +76,13 @@ Markup table_of(const Scene& scene) {
     alike[{scene.role_of(number), steps, rank != nullptr && rank->ended ? describe_process(*rank) : state}]
         .push_back(number);
   }
-  Markup rows("<tr><td></td><th>state</th>{}<th>where</th></tr>\n", has_steps ? Markup("<th>steps</th>") : Markup());
+  Markup rows("<tr><td></td><th>state</th>{}<th>where</th></tr>\n",
+              has_steps ? Markup("<th>steps</th>") : Markup());
   for (const auto& [key, ranks] : alike | std::views::take(kMostRows)) {
     const auto& [role, steps, state] = key;
-    rows.add(R"(<tr><th class="who {}">{}</th><td>{}</td>{}<td>{}</td></tr>)", name_of(role), ranks_label(ranks),
-             state, has_steps ? Markup("<td>{}</td>", steps) : Markup(), hosts_of(scene.job, ranks));
+    rows.add(R"(<tr><th class="who {}">{}</th><td>{}</td>{}<td>{}</td></tr>)", name_of(role),
+             ranks_label(ranks), state, has_steps ? Markup("<td>{}</td>", steps) : Markup(),
+             hosts_of(scene.job, ranks));
   }
   Markup table(R"(<table class="list">{}</table>)", rows);
   if (alike.size() > kMostRows)

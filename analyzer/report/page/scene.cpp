@@ -95,7 +95,8 @@ std::string Scene::state_of(int rank) const {
   if (seen == nullptr) return "not seen";
   const Wait* wait = wait_of(rank);
   if (wait != nullptr && seen->state != ProcessState::stopped) return wait->failed ? "gave up" : "waiting";
-  const bool known = seen->state != ProcessState::unknown || seen->exception || seen->signal || seen->exit_code;
+  const bool known =
+      seen->state != ProcessState::unknown || seen->exception || seen->signal || seen->exit_code;
   return known ? describe_process(*seen) : "";
 }
 

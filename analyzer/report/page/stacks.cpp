@@ -20,7 +20,8 @@ struct Path {
   std::string state;
 };
 
-// A rank that was not inspected has the stack on record for the operation that holds it, or for its exception.
+// A rank that was not inspected has the stack on record for the operation that holds it, or for its
+// exception.
 void add_recorded(const Scene& scene, const std::set<int>& inspected, std::vector<Path>& paths) {
   std::map<std::uint64_t, std::size_t> known;
   for (const auto& [number, rank] : scene.job.ranks) {
@@ -48,8 +49,10 @@ std::vector<Path> find_paths(const Scene& scene) {
   std::vector<Path> paths;
   std::set<int> inspected;
   for (const SharedStack& stack : scene.finding->stacks) {
-    Path& path = paths.emplace_back(Path{stack.ranks, stack.thread == "main thread" ? "" : stack.thread,
-                                         {stack.python.rbegin(), stack.python.rend()}, stack.state});
+    Path& path = paths.emplace_back(Path{stack.ranks,
+                                         stack.thread == "main thread" ? "" : stack.thread,
+                                         {stack.python.rbegin(), stack.python.rend()},
+                                         stack.state});
     path.frames.insert(path.frames.end(), stack.native.rbegin(), stack.native.rend());
     inspected.insert(stack.ranks.begin(), stack.ranks.end());
   }
@@ -76,8 +79,8 @@ Markup branches_of(const Scene& scene, const Sources& sources, std::span<Path> p
   Markup items;
   while (!paths.empty()) {
     const Path first = paths[0];
-    const auto others =
-        std::ranges::stable_partition(paths, [&](const Path& path) { return go_on_alike(first, path, depth); });
+    const auto others = std::ranges::stable_partition(
+        paths, [&](const Path& path) { return go_on_alike(first, path, depth); });
     const std::span<Path> branch(paths.begin(), others.begin());
     paths = others;
 
@@ -107,10 +110,12 @@ Markup stacks_section(const Scene& scene, const Sources& sources) {
   std::vector<Path> paths = find_paths(scene);
   if (paths.empty()) return {};
   const std::size_t shown = std::min(paths.size(), kMostStacks);
-  Markup body(R"(<div class="stacks">{}</div>)", branches_of(scene, sources, std::span(paths).first(shown), 0));
-  if (shown < paths.size()) body.add(R"(<p class="more">{} more stacks are left out.</p>)", paths.size() - shown);
-  return section("Stacks", "Where the ranks were last seen, outermost call first. Calls in common appear once.",
-                 body);
+  Markup body(R"(<div class="stacks">{}</div>)",
+              branches_of(scene, sources, std::span(paths).first(shown), 0));
+  if (shown < paths.size())
+    body.add(R"(<p class="more">{} more stacks are left out.</p>)", paths.size() - shown);
+  return section("Stacks",
+                 "Where the ranks were last seen, outermost call first. Calls in common appear once.", body);
 }
 
 }  // namespace doctor::page

@@ -94,8 +94,8 @@ Markup steps_heading(const Scene& scene, const Timeline& timeline) {
         scene.finding != nullptr && scene.finding->step == step && scene.finding->effect != Effect::slowdown;
     // A long number does not fit over a narrow column.
     const std::string text = roomy ? fmt::format("step {}", step) : step < 1000 ? std::to_string(step) : "";
-    cells.add(R"(<th class="step{}" colspan="{}" title="step {}">{}</th>)", faulty ? " faulty" : "", span, step,
-              text);
+    cells.add(R"(<th class="step{}" colspan="{}" title="step {}">{}</th>)", faulty ? " faulty" : "", span,
+              step, text);
   }
   return Markup("<tr><td></td>{}</tr>\n", cells);
 }
@@ -136,7 +136,8 @@ Markup timeline_section(const Scene& scene) {
     rows.add("</tr>\n");
     merged = merged || row.ranks.size() > 1;
     if (remarks.empty() && row.divergence.step && *row.divergence.step < row.cells.begin()->first.step)
-      remarks.add(R"(<p class="more">Step {} is older than the history on record.</p>)", *row.divergence.step);
+      remarks.add(R"(<p class="more">Step {} is older than the history on record.</p>)",
+                  *row.divergence.step);
   }
   if (!timeline.left_out.empty()) {
     remarks.add(R"(<p class="more">{} more ranks end in other ways: {}.</p>)", timeline.left_out.size(),

@@ -31,7 +31,8 @@ std::uint64_t ending_of(const Scene& scene, int number) {
   };
   for (const Operation& op : rank->history | std::views::reverse | std::views::take(kCompared)) add(op);
   if (const Wait* wait = scene.wait_of(number)) add(*wait->operation);
-  if (const Operation* op = scene.role_of(number) == Role::culprit ? scene.parted_at(*rank) : nullptr) add(*op);
+  if (const Operation* op = scene.role_of(number) == Role::culprit ? scene.parted_at(*rank) : nullptr)
+    add(*op);
   return hash_of(hash, rank->steps);
 }
 
@@ -94,10 +95,11 @@ void place_operations(const Scene& scene, std::vector<Row>& rows) {
   std::vector<std::pair<Row*, std::vector<const Operation*>>> oldest_steps;
   for (Row& row : rows) {
     const Rank* rank = scene.job.rank(row.ranks[0]);
-    std::vector<const Operation*> operations = rank != nullptr ? operations_of(*rank) : decltype(operations){};
+    std::vector<const Operation*> operations =
+        rank != nullptr ? operations_of(*rank) : decltype(operations){};
     if (operations.empty()) continue;
-    const auto whole =
-        std::ranges::find_if(operations, [&](const Operation* op) { return op->step != operations[0]->step; });
+    const auto whole = std::ranges::find_if(
+        operations, [&](const Operation* op) { return op->step != operations[0]->step; });
     anchors.try_emplace(operations[0]->step, scene.job);
     Place place{operations[0]->step};
     for (const Operation* op : Operations(whole, operations.end())) {
@@ -109,7 +111,8 @@ void place_operations(const Scene& scene, std::vector<Row>& rows) {
   }
   for (const Row& row : rows) {
     for (const auto& [place, op] : row.cells) {
-      if (const auto found = anchors.find(place.step); found != anchors.end()) found->second.add(*op, place.index);
+      if (const auto found = anchors.find(place.step); found != anchors.end())
+        found->second.add(*op, place.index);
     }
   }
   for (const auto& [row, operations] : oldest_steps) {

@@ -64,7 +64,8 @@ Markup edge_between(const Box& from, const Box& to, bool mismatch, int& floor) {
     path = fmt::format("M{} {}h{}V{}H{}V{}H{}", x1, y1, out, floor, x2 - out, y2, x2);
   }
   if (!mismatch) return Markup(R"(<path class="waits" d="{}"/>)", path);
-  return Markup(R"(<path class="mismatch" d="{}"/><text x="{}" y="{}">&ne;</text>)", path, x, ((y1 + y2) / 2) + 8);
+  return Markup(R"(<path class="mismatch" d="{}"/><text x="{}" y="{}">&ne;</text>)", path, x,
+                ((y1 + y2) / 2) + 8);
 }
 
 Markup box_of(const Scene& scene, const WaitGraph::Node& node, const Box& box) {
@@ -99,18 +100,20 @@ Markup wait_graph_section(const Scene& scene) {
   int floor = std::ranges::max(boxes, {}, &Box::top).top + kBoxHeight;
   for (const WaitGraph::Edge& edge : graph.edges)
     drawing += edge_between(boxes[edge.from], boxes[edge.to], edge.mismatch, floor);
-  for (std::size_t node = 0; node < boxes.size(); ++node) drawing += box_of(scene, graph.nodes[node], boxes[node]);
+  for (std::size_t node = 0; node < boxes.size(); ++node)
+    drawing += box_of(scene, graph.nodes[node], boxes[node]);
 
   std::string caption;
   if (!std::ranges::all_of(graph.edges, &WaitGraph::Edge::mismatch))
     caption = "An arrow points from ranks that are held to those that have not done their part. ";
   if (std::ranges::any_of(graph.edges, &WaitGraph::Edge::mismatch))
     caption += "A dashed line joins ranks that met in operations that do not fit.";
-  return section("Who waits for whom", caption,
-                 Markup(R"(<div class="scroll"><svg class="graph" width="{}" height="{}">)"
-                        R"(<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6")"
-                        R"( orient="auto"><path d="M0 0L8 4L0 8z"/></marker>{}</svg></div>)",
-                        boxes[0].right + kLoop, floor + 2, drawing));
+  return section(
+      "Who waits for whom", caption,
+      Markup(R"(<div class="scroll"><svg class="graph" width="{}" height="{}">)"
+             R"(<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6")"
+             R"( orient="auto"><path d="M0 0L8 4L0 8z"/></marker>{}</svg></div>)",
+             boxes[0].right + kLoop, floor + 2, drawing));
 }
 
 }  // namespace doctor::page

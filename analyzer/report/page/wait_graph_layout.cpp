@@ -18,7 +18,8 @@ constexpr std::size_t kMostInLayer = 4;
 
 Depths find_depths(const Scene& scene) {
   std::map<const Need*, std::vector<int>> waiters;
-  for (const int rank : scene.waits() | std::views::keys) waiters[scene.wait_of(rank)->need.get()].push_back(rank);
+  for (const int rank : scene.waits() | std::views::keys)
+    waiters[scene.wait_of(rank)->need.get()].push_back(rank);
   std::map<int, std::vector<const Need*>> needed_by;
   for (const Need* need : waiters | std::views::keys) {
     for (const int rank : need->absent) needed_by[rank].push_back(need);
@@ -115,7 +116,8 @@ void connect(const Scene& scene, WaitGraph& graph) {
       if (group == nullptr || !is_collective(op.kind) || op.position == kNoPosition) continue;
       const auto terms = terms_of(op, group->members->size());
       if (!terms) continue;
-      const auto& [other, theirs] = first_to_meet.try_emplace({op.group, op.position}, node, *terms).first->second;
+      const auto& [other, theirs] =
+          first_to_meet.try_emplace({op.group, op.position}, node, *terms).first->second;
       if (theirs != *terms) graph.edges.insert({node, other, true});
     }
   }

@@ -13,9 +13,9 @@ struct WaitGraph {
 
   struct Node {
     std::vector<int> ranks;
-    int depth = 0;          // 0 for the culprits, and for others that are awaited and wait for nobody
-    bool pooled = false;    // its ranks have nothing in common
-    bool one_wait = true;   // they are all held by the same operation
+    int depth = 0;         // 0 for the culprits, and for others that are awaited and wait for nobody
+    bool pooled = false;   // its ranks have nothing in common
+    bool one_wait = true;  // they are all held by the same operation
   };
   struct Edge {
     std::size_t from = 0;

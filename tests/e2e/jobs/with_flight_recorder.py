@@ -1,0 +1,50 @@
+"""Runs a script with a short timeout, and saves each rank's Flight Recorder dump in `flight/` when it ends.
+
+Gloo writes none by itself, so this is what a user would add.
+"""
+
+import os
+import runpy
+import signal
+import sys
+import threading
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import _dump_fr_trace, _dump_fr_trace_json
+
+TIMEOUT = timedelta(seconds=float(os.environ["TIMEOUT"]))
+
+
+def dump():
+    for form, content in (("pickle", _dump_fr_trace()), ("json", _dump_fr_trace_json())):
+        folder = Path("flight", form)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"trace_{os.environ['RANK']}").write_bytes(content)
+
+
+def dump_when_terminated():
+    signal.sigwait([signal.SIGTERM])
+    with ending:
+        dump()
+        os._exit(128 + signal.SIGTERM)
+
+
+def init_process_group(*arguments, init=dist.init_process_group, **options):
+    init(*arguments, **options)
+    dist.distributed_c10d._set_pg_timeout(TIMEOUT)
+
+
+ending = threading.Lock()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+threading.Thread(target=dump_when_terminated, daemon=True).start()
+dist.init_process_group = init_process_group
+dist.new_group = partial(dist.new_group, timeout=TIMEOUT)
+del sys.argv[0]
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+finally:
+    with ending:
+        dump()

@@ -1,0 +1,51 @@
+"""Fills a folder for each fuzz target with valid inputs to start from."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import flight_dumps
+import test_logs
+from harness import ROOT
+
+
+def logs():
+    yield from (log.read_bytes() for log in test_logs.SAMPLES.glob("*.log"))
+    yield from (log.encode() for log, _ in test_logs.FAULTS.values())
+    yield from (log.encode() for log in test_logs.UNCLEAR.values())
+
+
+def flight_recorders():
+    for last in ("all_reduce", "barrier", "reduce_scatter", "send 0->1", "recv 1<-0", "coalesced"):
+        ranks = [flight_dumps.Recorder(rank, {"0": range(3), "1": [0, 1]}) for rank in range(3)]
+        for rank in ranks:
+            rank.issue(done=True)
+        ranks[0].issue(last, group="1")
+        ranks[1].issue("all_gather")
+        for torch in flight_dumps.VERSIONS:
+            for form in ("pickle", "json"):
+                dumps = b"RANK".join(rank.dump(torch, form) for rank in ranks)
+                yield from (dumps, dumps.replace(b"nccl:", b"gloo:"))
+
+
+def sections(trace):
+    at = 12
+    while at < len(trace):
+        start, size = at + 4, int.from_bytes(trace[at : at + 4], "little")
+        at = start + size
+        yield subprocess.check_output(["zstd", "--decompress"], input=trace[start:at])
+
+
+def runs():
+    for dump in (ROOT / "tests/dumps").glob("*/"):
+        run = (dump / "run.json").read_bytes()
+        traces = [trace.read_bytes() for trace in dump.glob("*.trace")]
+        yield b"FILE".join([run, *traces])
+        yield b"FILE".join([run, *(b"SECTION".join(sections(trace)) for trace in traces)])
+
+
+for target, seeds in {"log": logs, "flight_dump": flight_recorders, "run_dump": runs}.items():
+    folder = Path(sys.argv[1], target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds()):
+        (folder / f"seed-{number}").write_bytes(seed)
