@@ -132,7 +132,7 @@ Evidence mesh_with_missing_rank(int size) {
       rank.history.push_back(next);
     }
     for (OpenOperation& open : rank.open) open.operation = rank.history.back();
-    rank.issued = {{{row}, number == kMissing ? 3 : 4}, {{column}, got_on ? 4 : 3}};
+    rank.issued = {{{row}, number == kMissing ? 3U : 4U}, {{column}, got_on ? 4U : 3U}};
   }
   return evidence;
 }
@@ -164,7 +164,7 @@ TEST(Timeline, KeepsBothADistantDivergenceAndTheEndInView) {
   EXPECT_EQ(timeline.rows.at(0).divergence.step, 3);
   std::vector<std::uint64_t> steps;
   for (const Timeline::Column& column : timeline.columns) steps.push_back(column.place.step);
-  EXPECT_THAT(steps, AllOf(Contains(3), Contains(149), Not(Contains(75))));
+  EXPECT_THAT(steps, testing::AllOf(Contains(3), Contains(149), Not(Contains(75))));
 }
 
 TEST(Timeline, LinesUpHistoriesWithoutStepsByPositionWhateverTheirClocks) {
@@ -215,7 +215,7 @@ TEST(Page, IsAsSmallAtThousandsOfRanksAsAtDozens) {
   const Viewed large(mesh_with_missing_rank(4096));
   expect(large.report.findings.at(0), {missing_rank, suspected, {21}, 3});
   EXPECT_THAT(lay_out_timeline(large.scene).rows, SizeIs(3));
-  EXPECT_THAT(large.edges(), AllOf(SizeIs(testing::Le(4)), Contains("ranks 16-20,22-23 > rank 21")));
+  EXPECT_THAT(large.edges(), testing::AllOf(SizeIs(testing::Le(4)), Contains("ranks 16-20,22-23 > rank 21")));
   EXPECT_LT(large.html().size(), Viewed(mesh_with_missing_rank(64)).html().size() * 3 / 2);
 }
 
@@ -238,8 +238,9 @@ TEST(Page, LeavesOutWhatTheEvidenceHasNothingFor) {
     rank.history.clear();
     rank.open.clear();
   }
-  EXPECT_THAT(Viewed(evidence).html(), AllOf(HasSubstr("killed by SIGKILL"), Not(HasSubstr("<h2>Timeline")),
-                                             Not(HasSubstr("<svg")), Not(HasSubstr("<h2>Stacks"))));
+  EXPECT_THAT(Viewed(evidence).html(),
+              testing::AllOf(HasSubstr("killed by SIGKILL"), Not(HasSubstr("<h2>Timeline")),
+                             Not(HasSubstr("<svg")), Not(HasSubstr("<h2>Stacks"))));
   const Evidence nothing{.run = {.exit_status = 0}};
   EXPECT_THAT(report_html(nothing, analyze(nothing), ""), HasSubstr("<li>The job was not traced"));
   EXPECT_THAT(report_perfetto(nothing, analyze(nothing)), HasSubstr("The job was not traced"));
@@ -251,7 +252,7 @@ TEST(Page, ShowsCluesAndWhatEachDeviceIsDoing) {
   Viewed job(evidence);
   job.report.findings.at(0).clues = {"GPU 3 fell off the bus."};
   EXPECT_THAT(job.html(),
-              AllOf(HasSubstr("<li>GPU 3 fell off the bus.</li>"), HasSubstr("queued on its GPU")));
+              testing::AllOf(HasSubstr("<li>GPU 3 fell off the bus.</li>"), HasSubstr("queued on its GPU")));
 }
 
 TEST(Views, KeepAJobsTextAsText) {
@@ -259,8 +260,8 @@ TEST(Views, KeepAJobsTextAsText) {
   const Program usual = all_reduce().labelled(hostile, hostile) + step();
   Viewed job({usual * 3, usual * 3, usual * 2 + barrier()}, {.identity = {{"host", hostile}}});
   job.report.findings.at(0).clues = {hostile};
-  EXPECT_THAT(job.html(), AllOf(HasSubstr("&quot;&gt;&lt;script&gt;&amp;{}?[2J?"), Not(HasSubstr("<script")),
-                                Not(HasSubstr("\x1b"))));
+  EXPECT_THAT(job.html(), testing::AllOf(HasSubstr("&quot;&gt;&lt;script&gt;&amp;{}?[2J?"),
+                                         Not(HasSubstr("<script")), Not(HasSubstr("\x1b"))));
   const std::string shown = "\"><script>&{}?[2J?\uFFFD";
   EXPECT_EQ(job.slices("finding").at(0).at("args").at("clue_1"), shown);
   EXPECT_EQ(job.slices("operation").at(0).at("process"), "rank 0 (waiting) on " + shown);
