@@ -5,8 +5,7 @@
 // - Collectives that it still has pending have completed on its peers. They cannot have without its part, so
 //   its GPU did the work, and then an error kept the rank from learning so.
 // - It is held at the same operation as others that run the same program. Hosts run ahead of their GPUs to
-// the
-//   next synchronisation, which is the same for them all, and its host stopped short of theirs.
+//   the next synchronisation, which is the same for them all, and its host stopped short of theirs.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -166,7 +165,7 @@ Finding few_went_on(const Situation& situation, const Absences& absent) {
       cannot_tell(situation, FindingKind::collective_mismatch, "",
                   fmt::format("{} not issued {}, and had nothing pending.", ranks_that(others, "had"),
                               describe(situation.job, *absent.awaited)));
-  for (const int rank : others) add_side(finding.sides, rank, "has not issued it", std::nullopt);
+  for (const int rank : others) add_side(finding.sides, rank, "not in it", std::nullopt);
   finding.headline = ranks_that(finding.waiting_ranks, "issued a collective that most ranks did not.");
   finding.location = location_of(absent.awaited->stack);
   finding.severity = shows_failure(situation) ? Severity::error : Severity::warning;
@@ -185,8 +184,7 @@ void add_absent(const Situation& situation, const Absences& absent, Finding& fin
     const Rank* rank = situation.job.rank(number);
     const Operation* last = rank != nullptr && !rank->history.empty() ? &rank->history.back() : nullptr;
     add_side(finding.sides, number,
-             last != nullptr ? "has nothing pending; last in " + describe(situation.job, *last)
-                             : "has not issued it",
+             last != nullptr ? "nothing pending; last in " + describe(situation.job, *last) : "not in it",
              last != nullptr ? location_of(last->stack) : std::nullopt);
   }
   finding.location = location_of(absent.awaited->stack);
@@ -196,8 +194,7 @@ void add_absent(const Situation& situation, const Absences& absent, Finding& fin
                   op.kind == OpKind::unknown ? "the operation" : "the " + describe(situation.job, op));
   finding.advice =
       "Find what that rank does after its last operation: a slow evaluation, checkpoint or data set, a lock, "
-      "or "
-      "a branch of its own. If it is slow by design, raise the group's timeout.";
+      "or a branch of its own. If it is slow by design, raise the group's timeout.";
 }
 
 }  // namespace
@@ -212,10 +209,12 @@ std::vector<Finding> diagnose_fallen_behind(const Situation& situation) {
   std::set<int> culprits = absent.ranks;
   culprits.insert(overtaken.begin(), overtaken.end());
   culprits.insert(stopped.begin(), stopped.end());
-  if (culprits.empty()) return {};
+  // In a log that merely stops, some ranks are always ahead.
+  const bool failed = shows_failure(situation);
+  if (culprits.empty() || (!failed && 2 * std::ssize(culprits) >= situation.job.size)) return {};
 
   Finding finding{.kind = FindingKind::missing_rank,
-                  .severity = shows_failure(situation) ? Severity::error : Severity::warning,
+                  .severity = failed ? Severity::error : Severity::warning,
                   .culprit_ranks = {culprits.begin(), culprits.end()},
                   .key = "behind"};
   if (absent.awaited != nullptr) add_absent(situation, absent, finding);
@@ -237,6 +236,7 @@ std::vector<Finding> diagnose_fallen_behind(const Situation& situation) {
       "that.");
   add(stopped, "with less queued behind it",
       ", the host stopped issuing sooner than on the ranks that are held at the same place.");
+  if (!failed) finding.summary += " The log shows no failure, so this holds only if the job had stopped.";
   std::ranges::copy_if(situation.waits | std::views::keys, std::back_inserter(finding.waiting_ranks),
                        [&](int rank) { return !culprits.contains(rank); });
   add_waiting_sides(situation, finding.waiting_ranks, finding);

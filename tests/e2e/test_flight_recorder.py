@@ -110,7 +110,7 @@ def test_a_log_explains_the_rank_that_left_no_dump(doctor, folder):
     ranks = all_but(job(), 1)
     save(folder, [ranks[0], None, None, ranks[3]])
     (folder / "slurm.out").write_text(
-        say.traceback(1, "KeyError: 'labels'") + say.timeouts([0, 2, 3], sequence=11)
+        say.traceback(1, "KeyError: 'labels'") + say.timeouts([0, 2, 3], sequence=11, size=64)
     )
     report = doctor.analyze(folder)
     assert_finding(report, kind="rank_died", culprit_ranks=[1], waiting_ranks=[0, 2, 3])

@@ -97,10 +97,9 @@ TEST_F(SavedDump, TheNewestOfManyRunsComesFirst) {
   EXPECT_THAT(find_dumps({runs}), ElementsAre(runs / "a-later/host", folder, runs / "z-earlier/host"));
 }
 
-TEST_F(SavedDump, APathWithNoDumpIsUnusable) {
+TEST_F(SavedDump, AnEmptyFolderHasNoDumpAndAnAbsentOneIsUnusable) {
   fs::create_directory(runs / "empty");
-  EXPECT_THAT([&] { find_dumps({runs / "empty"}); },
-              ThrowsMessage<UnusableInput>(HasSubstr("there is no dump in")));
+  EXPECT_TRUE(find_dumps({runs / "empty"}).empty());
   EXPECT_THAT([&] { find_dumps({runs / "absent"}); },
               ThrowsMessage<UnusableInput>(HasSubstr("No such file")));
 }

@@ -159,7 +159,8 @@ TEST(Timeline, MarksWhereTheRanksPartedAndNotWhereTheyBlocked) {
 TEST(Timeline, KeepsBothADistantDivergenceAndTheEndInView) {
   const Program batch = begins("forward") + begins("backward") + all_reduce() + step();
   const Program usual = batch * 150 + barrier();
-  const Viewed job({usual, usual, batch * 3 + begins("forward") + batch * 146 + barrier()});
+  const Viewed job({usual, usual, batch * 3 + begins("forward") + batch * 146 + barrier()},
+                   {.capacity = 4096});
   const Timeline timeline = lay_out_timeline(job.scene);
   EXPECT_EQ(timeline.rows.at(0).divergence.step, 3);
   std::vector<std::uint64_t> steps;
@@ -262,7 +263,7 @@ TEST(Views, KeepAJobsTextAsText) {
   job.report.findings.at(0).clues = {hostile};
   EXPECT_THAT(job.html(), testing::AllOf(HasSubstr("&quot;&gt;&lt;script&gt;&amp;{}?[2J?"),
                                          Not(HasSubstr("<script")), Not(HasSubstr("\x1b"))));
-  const std::string shown = "\"><script>&{}?[2J?\uFFFD";
+  const std::string shown = "\"><script>&{}?[2J?";
   EXPECT_EQ(job.slices("finding").at(0).at("args").at("clue_1"), shown);
   EXPECT_EQ(job.slices("operation").at(0).at("process"), "rank 0 (waiting) on " + shown);
 }
@@ -284,7 +285,7 @@ TEST(Views, PutEveryRankOfARandomFaultyJobInOneRowAndNoSliceOverAnother) {
     EXPECT_THAT(ranks, testing::UnorderedElementsAreArray(all));
     const Finding* finding = job.scene.finding;
     if (finding != nullptr && !finding->culprit_ranks.empty()) {
-      EXPECT_THAT(job.html(), HasSubstr(" diverged\""));
+      EXPECT_THAT(job.html(), testing::ContainsRegex(R"(class="op [a-z0-9 ]*diverged)"));
     }
 
     std::map<int, std::int64_t> free_from;

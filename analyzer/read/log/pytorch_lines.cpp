@@ -147,7 +147,9 @@ bool read_monitored_barrier(const Line& line, LogFacts& facts) {
 bool read_desync_report(const Line& line, LogFacts& facts) {
   static const Regex kRanks = Regex::spaceless(
       R"(\[([\d,]+)\] (?:finished collective #(\d+), but didn't join|joined but didn't finish collective #(\d+)))");
-  const auto match = kRanks.find(line.packed);
+  // A list of one rank looks like a line's number, which the body has lost.
+  const std::string whole = without_spaces(line.text);
+  const auto match = kRanks.find(whole);
   if (!match) return false;
   const bool inside = (*match)[2].empty();
   Event& event = facts.add(inside ? Topic::desync_inside : Topic::desync_behind, Symptom::count, line);

@@ -83,9 +83,17 @@ Divergence Scene::divergence_of(const Rank& rank) const {
   if (finding == nullptr || finding->effect == Effect::slowdown) return {};
   const bool named = role_of(rank.number()) == Role::culprit;
   if (!named && !finding->culprit_ranks.empty()) return {};
-  if (const Operation* op = parted_at(rank)) return {.operation = op};
+  // The operations may part many steps after the cause, as when a batch was dropped.
+  const Operation* parting = parted_at(rank);
+  const std::uint64_t step = finding->step.value_or(rank.steps);
+  const bool earlier = named && step < (parting != nullptr ? parting->step : rank.steps);
+  // A step in which the rank issued nothing has no cell to mark.
+  const auto first = std::ranges::lower_bound(rank.history, step, {}, &Operation::step);
+  if (earlier && first != rank.history.end() &&
+      (first->step == step || (first == rank.history.begin() && first->id > 1)))
+    return {.step = step};
+  if (parting != nullptr) return {.operation = parting};
   if (!named) return {};
-  if (finding->step && *finding->step < rank.steps) return {.step = finding->step};
   if (const Wait* wait = wait_of(rank.number())) return {.operation = wait->operation};
   return {.at_end = halts_job(finding->effect)};
 }

@@ -58,18 +58,26 @@ Depths find_depths(const Scene& scene) {
   return depths;
 }
 
+// The same for every rank that is in one collective.
+std::uint64_t subject_of(const Wait& wait) {
+  const Operation& op = *wait.operation;
+  if (is_collective(op.kind)) return hash_of(op.group, op.position);
+  return std::hash<const Need*>()(wait.need.get());
+}
+
 std::vector<Node> fold(const Scene& scene, const Depths& depths, bool by_likeness) {
   std::vector<Node> nodes;
-  std::map<std::pair<std::uint64_t, const Need*>, std::size_t> known;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::size_t> known;
   for (const auto& [rank, depth] : depths) {
     const Wait* wait = scene.wait_of(rank);
     const std::uint64_t hash = hash_of(depth, static_cast<int>(scene.role_of(rank)), scene.state_of(rank),
                                        wait != nullptr ? likeness_of(scene.job, *wait->operation) : 0);
-    const Need* need = wait != nullptr && !by_likeness ? wait->need.get() : nullptr;
-    const auto [entry, is_new] = known.emplace(std::pair(hash, need), nodes.size());
+    const std::uint64_t subject = wait != nullptr && !by_likeness ? subject_of(*wait) : 0;
+    const auto [entry, is_new] = known.emplace(std::pair(hash, subject), nodes.size());
     Node& node = is_new ? nodes.emplace_back(Node{.depth = depth}) : nodes[entry->second];
     node.ranks.push_back(rank);
-    if (wait != nullptr && scene.wait_of(node.ranks[0])->need != wait->need) node.one_wait = false;
+    if (wait != nullptr && subject_of(*scene.wait_of(node.ranks[0])) != subject_of(*wait))
+      node.one_wait = false;
   }
   std::ranges::stable_sort(nodes, {}, [&](const Node& node) {
     return std::tuple(node.depth, scene.role_of(node.ranks[0]), -std::ssize(node.ranks));

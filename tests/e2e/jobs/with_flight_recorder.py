@@ -9,11 +9,11 @@ import signal
 import sys
 import threading
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import _dump_fr_trace, _dump_fr_trace_json
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 TIMEOUT = timedelta(seconds=float(os.environ["TIMEOUT"]))
 
@@ -32,16 +32,17 @@ def dump_when_terminated():
         os._exit(128 + signal.SIGTERM)
 
 
-def init_process_group(*arguments, init=dist.init_process_group, **options):
-    init(*arguments, **options)
-    dist.distributed_c10d._set_pg_timeout(TIMEOUT)
+def shorten_timeouts(_module, _inputs):
+    """At the first forward, as ranks can be slow to start."""
+    hook.remove()
+    for group in dist.distributed_c10d._world.pg_map:
+        dist.distributed_c10d._set_pg_timeout(TIMEOUT, group)
 
 
 ending = threading.Lock()
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 threading.Thread(target=dump_when_terminated, daemon=True).start()
-dist.init_process_group = init_process_group
-dist.new_group = partial(dist.new_group, timeout=TIMEOUT)
+hook = register_module_forward_pre_hook(shorten_timeouts)
 del sys.argv[0]
 try:
     runpy.run_path(sys.argv[0], run_name="__main__")
