@@ -15,7 +15,14 @@ Look WatchedRing::look(std::uint64_t now) {
   Probe probe = probe_.look(Time(now));
   ring::Reading reading = reader_.read();
   name_call_sites(reading.entries);
-  const bool moved = reading.totals.head != head_ || !reading.records.empty() || !reading.entries.empty();
+  std::uint64_t device_progress = 0;
+  for (const auto& [channel, value] : reading.counts) {
+    if (channel.lane == Lane::kernel_progress || channel.lane == Lane::marker_progress)
+      device_progress += value;
+  }
+  const bool moved = reading.totals.head != head_ || device_progress != device_progress_ ||
+                     !reading.records.empty() || !reading.entries.empty();
+  device_progress_ = device_progress;
   if (moved || unchanged_since_ == 0) unchanged_since_ = ring::now();
   head_ = reading.totals.head;
   probe.observed = now;

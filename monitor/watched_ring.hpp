@@ -28,6 +28,7 @@ class WatchedRing {
   ring::Reader reader_;
   ProcessProbe probe_;
   std::uint64_t head_ = 0;
+  std::uint64_t device_progress_ = 0;
   std::uint64_t unchanged_since_ = 0;
 };
 

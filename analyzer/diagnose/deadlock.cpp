@@ -94,6 +94,16 @@ struct Blame {
   bool went_past = false;  // the operation is one that they left out
 };
 
+// Whether another rank broke its routine to come to the same collective.
+bool is_new_to_others(const Job& job, const Waits& waits, int rank, const Operation& op) {
+  return is_collective(op.kind) && std::ranges::any_of(job.parties_of(rank, op), [&](int member) {
+           if (member == rank || !waits.contains(member)) return false;
+           const Operation& theirs = *main_wait(waits.at(member)).operation;
+           return theirs.group == op.group && theirs.position == op.position &&
+                  breaks_routine_here({job.rank(member), &theirs});
+         });
+}
+
 // A collective that most of its group has newly come to, between two steps, is no departure of any one
 // rank's. It was left out by the members that have gone on to the next step.
 bool others_went_past(const Job& job, const Waits& waits, int rank, const Wait& wait) {
@@ -131,6 +141,9 @@ Blame blame(const Job& job, const Waits& waits, const std::set<int>& core) {
       std::ranges::sort(absent);
       return {absent, wait.operation, true};
     }
+    // Without steps, nothing shows whether the rest went past it.
+    if (job.in_hindsight && is_new_to_others(job, waits, broke->rank, *wait.operation))
+      return {{}, wait.operation};
     const auto camp = std::ranges::find(camps, broke->rank, [](const auto& ranks) { return ranks[0]; });
     return {*camp, broke->operation};
   }

@@ -51,14 +51,20 @@ std::vector<int> those_that_show(const Job& job, const std::vector<int>& ranks, 
 bool silence_tells(const Situation& situation, int silent) {
   const Job& job = situation.job;
   const bool dumps = std::ranges::any_of(job.ranks | std::views::values,
-                                         [](const Rank* rank) { return rank->identity.tracer != "log"; });
+                                         [](const Rank* one) { return one->identity.tracer != "log"; });
   const Group& world = *std::ranges::find_if(job.ranks.begin()->second->groups, &Group::is_world);
+  const Rank* rank = job.rank(silent);
+  const bool counted = rank != nullptr && find_remark(*rank, "counted_by_launcher") != nullptr;
   // Without the job's size, two ranks could be all that someone pasted.
-  const bool enough = world.members->back() != kUnknownMember ? job.size > 1 : job.size > 3;
+  const bool enough = counted || world.members->back() != kUnknownMember ? job.size > 1 : job.size > 3;
   const auto anonymous = [&](Symptom symptom) { return find_line(situation.run.logged, symptom) != nullptr; };
   // Having reached the watchdog is the only way in which a rank aborts itself without a word.
-  const bool aborted = job.rank(silent) != nullptr && job.rank(silent)->signal == SIGABRT;
-  return enough && (dumps || job.rank(silent) != nullptr) && !aborted && !anonymous(Symptom::folded) &&
+  const bool aborted = rank != nullptr && rank->signal == SIGABRT;
+  // On a mismatch Gloo aborts the rank with the smaller buffer, which then leaves no dump.
+  const bool on_gloo = std::ranges::any_of(situation.waits | std::views::values, [](const auto& waits) {
+    return waits[0].operation->has(op_flag::kGloo);
+  });
+  return enough && ((dumps && !on_gloo) || rank != nullptr) && !aborted && !anonymous(Symptom::folded) &&
          !anonymous(Symptom::timeout);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/hindsight.hpp"
@@ -13,14 +14,17 @@ namespace doctor {
 
 std::vector<Finding> diagnose_unplaced_waits(const Situation& situation) {
   const bool ended_well = find_line(situation.run.logged, Symptom::clean_exit) != nullptr;
-  const bool failed = find_line(situation, Symptom::timeout) != nullptr ||
-                      find_line(situation, Symptom::lost_peer) != nullptr;
+  const bool timed_out = find_line(situation, Symptom::timeout) != nullptr;
+  const bool failed = timed_out || find_line(situation, Symptom::lost_peer) != nullptr;
   if (situation.waits.empty() && (!failed || ended_well)) return {};
   Finding finding = cannot_tell(situation, FindingKind::missing_rank,
                                 "The evidence does not show which rank held the job up.",
                                 "Ranks were left waiting, but nothing shows that they were all in the same "
                                 "collective of the same group, or who was not.");
+  // A peer's death finds each rank wherever it happens to be.
+  if (!timed_out) return {finding};
   std::map<OpKind, std::vector<int>> by_kind;
+  std::set<std::uint64_t> unnamed_sites;
   for (const auto& [rank, waits] : situation.waits) {
     const Operation& op = *waits[0].operation;
     // The watchdog's operations are known to be of several groups, or they would have had a position.
@@ -28,8 +32,12 @@ std::vector<Finding> diagnose_unplaced_waits(const Situation& situation) {
         op.position == kNoPosition && situation.job.rank(rank)->timed_out_after == Duration{};
     if (!from_traceback || !is_collective(op.kind)) return {finding};
     by_kind[op.kind].push_back(rank);
+    if (op.kind == OpKind::unknown) unnamed_sites.insert(op.site());
   }
-  const bool all_known = by_kind.erase(OpKind::unknown) == 0;
+  // A backward pass does not say which collective it is in, but that is no barrier.
+  const bool beside_barrier =
+      by_kind.contains(OpKind::barrier) && unnamed_sites.size() == 1 && !unnamed_sites.contains(0);
+  const bool all_known = beside_barrier || by_kind.erase(OpKind::unknown) == 0;
   if (by_kind.size() < 2) return {finding};
 
   finding.kind = FindingKind::collective_mismatch;

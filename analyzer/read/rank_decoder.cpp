@@ -185,8 +185,10 @@ void RankDecoder::apply(const ring::Process& process, const Look& look, Rank& ra
   rank.current = look.probe.has_value();
   if (!look.probe) return;
 
+  // A dump keeps one look in twenty, so a device may have moved well before this one.
   if (device_.apply_gauges(look.reading.counts, catalog_, rank))
-    rank.last_progress = std::max(rank.last_progress, time_of(look.probe->observed));
+    rank.last_progress =
+        std::max(rank.last_progress, time_of(look.probe->observed) - time_of(look.probe->unchanged_for));
   apply_open(look.reading.open, rank);
   rank.issued.clear();
   for (const auto& [channel, issued] : look.reading.counts) {

@@ -64,9 +64,9 @@ def gloo_timeout(rank, call="all_reduce"):
     return traceback(rank, f"RuntimeError: {error}", call)
 
 
-def gloo_reset(rank):
+def gloo_reset(rank, call="all_reduce"):
     error = "[/gloo/transport/tcp/pair.cc:534] Read error [192.0.2.5]:4102: Connection reset by peer."
-    return traceback(rank, f"RuntimeError: {error}", "all_reduce")
+    return traceback(rank, f"RuntimeError: {error}", call)
 
 
 def detail_mismatch(rank, op, peer, peer_op):

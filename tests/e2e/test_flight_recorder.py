@@ -177,13 +177,20 @@ def record(doctor, name, *flags, timeout=5):
         ("uneven_batches_barrier", "collective_mismatch", [1]),
         ("entropy_empty_return", "collective_mismatch", [1]),
         ("mesh_transitive_wait", "missing_rank", [3]),
+        ("dense_stage_skips_reduce", "deadlock", []),
     ],
 )
-def test_gloos_real_dumps_name_the_rank(doctor, name, kind, culprits):
+def test_gloos_real_dumps_name_the_culprit_or_nobody(doctor, name, kind, culprits):
     record(doctor, name)
     for paths in (["flight/pickle"], ["flight/json"], ["flight/pickle", "job.log"]):
         report = json.loads(doctor.cli("analyze", "--json", *paths).stdout)
         assert_finding(report, kind=kind, culprit_ranks=culprits)
+
+
+def test_the_rank_that_gloo_aborted_is_not_blamed_for_leaving_no_dump(doctor):
+    record(doctor, "text_batch_skips_vision")
+    assert_finding(doctor.analyze("flight/pickle"), culprit_ranks=[])
+    assert_finding(doctor.analyze("job.log"), kind="collective_mismatch", culprit_ranks=[])
 
 
 def test_gloos_real_dumps_of_a_healthy_job_raise_no_alarm(doctor):

@@ -106,6 +106,14 @@ FAULTS = {
         "".join(map(say.gloo_timeout, (0, 1, 3))) + say.gloo_timeout(2, "barrier"),
         ("collective_mismatch", [2]),
     ),
+    "a barrier beside backward passes": (
+        say.gloo_timeout(0, None) + say.gloo_timeout(1, "barrier") + say.gloo_timeout(2, None),
+        ("collective_mismatch", [1]),
+    ),
+    "a silent rank among the three that torchrun counts": (
+        say.timeouts([0, 2]) + say.torchrun_summary(range(3), 0, -6),
+        ("missing_rank", [1]),
+    ),
     "Gloo's abort, which hits a victim": (
         "  what():  [enforce fail at /gloo/pair.cc:456] op.preamble.length <= op.nbytes. 64 vs 32\n"
         + say.torchrun_summary(EVERYONE, 1, -6),
@@ -154,6 +162,9 @@ def test_a_fault_is_named_with_the_lines_that_show_it(doctor, name):
 
 UNCLEAR = {
     "one rank's lines": say.timeout(3),
+    "two ranks' lines": say.timeouts([0, 2]),
+    "a lost peer, met in different calls": "".join(map(say.gloo_reset, (0, 1)))
+    + say.gloo_reset(2, "barrier"),
     "one node's lines": "world size 8\n" + say.timeouts(EVERYONE),
     "two silent ranks": FOUR + say.timeouts([0, 1]),
     "equal counters of the default group": "".join(say.dump_signal(r, 12, 12) for r in EVERYONE),

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace doctor::test {
@@ -64,8 +66,12 @@ void SimulatedProcess::look(Time now, Rank& into) {
   unread_ = std::exchange(reading.records, early.reading.records);
   reading.entries.insert(reading.entries.begin(), early.reading.entries.begin(), early.reading.entries.end());
 
+  const auto values = [](const Look& of) {
+    return of.reading.counts | std::views::transform(&ring::Count::issued);
+  };
   if (looks_.empty() || reading.totals.head != looks_.back().reading.totals.head ||
-      !reading.records.empty() || !reading.entries.empty()) {
+      !std::ranges::equal(values(look), values(looks_.back())) || !reading.records.empty() ||
+      !reading.entries.empty()) {
     unchanged_since_ = now;
   }
   look.probe->unchanged_for = std::max(Time(look.probe->observed) - unchanged_since_, Duration{}).count();

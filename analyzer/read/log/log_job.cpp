@@ -174,6 +174,10 @@ void add_logs(const LogFacts& facts, UntracedJob& job) {
   add_nccl_calls(facts, attribution, job);
   add_orderly_end(facts, job.size, run);
   for (int number = 0; covered && number < job.size; ++number) job.rank(number);
+  if (on_node.size() == 1 && on_node.begin()->second == job.size) {
+    for (Rank& rank : job.ranks | std::views::values)
+      rank.remarks.push_back({.topic = "counted_by_launcher"});
+  }
   // A job has a rank 0 even if no line is known to be its.
   if (job.ranks.empty()) job.rank(0).current = false;
 
