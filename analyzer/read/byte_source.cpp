@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <memory>
@@ -39,6 +40,16 @@ ByteSource open_bytes(const std::string& path) {
       throw std::runtime_error(fmt::format("it unpacks to more than {} times its size", kMaxExpansion));
     return size;
   };
+}
+
+void read_more(const ByteSource& source, std::size_t size, std::string& bytes) {
+  constexpr std::size_t kStep = 256 << 10;
+  for (std::size_t added = 1; added > 0 && bytes.size() < size;) {
+    const std::size_t held = bytes.size();
+    bytes.resize(std::min(size, held + kStep));
+    added = source(std::span(bytes).subspan(held));
+    bytes.resize(held + added);
+  }
 }
 
 ByteSource bytes_of(std::string_view head, ByteSource rest) {

@@ -15,6 +15,8 @@ constexpr std::string_view kStandardInput = "-";
 using ByteSource = std::function<std::size_t(std::span<char>)>;
 
 ByteSource open_bytes(const std::string& path);
+// Adds to `bytes`, up to `size` in all.
+void read_more(const ByteSource& source, std::size_t size, std::string& bytes);
 // `head`, which must outlive the result, and then `rest`.
 ByteSource bytes_of(std::string_view head, ByteSource rest = {});
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 
 #include "analyzer/read/dump.hpp"
+#include "analyzer/read/flight/flight_files.hpp"
 #include "analyzer/read/flight/flight_job.hpp"
 #include "analyzer/read/log/log_file.hpp"
 #include "analyzer/read/log/log_job.hpp"
@@ -19,8 +19,6 @@ namespace fs = std::filesystem;
 
 constexpr int kSearchDepth = 5;
 constexpr std::size_t kMaxFiles = 300'000;
-constexpr std::size_t kHeadBytes = 64 << 10;
-constexpr std::size_t kMaxDumpBytes = 256 << 20;
 
 // Programs and their settings quote the messages that we look for, and weights take long to read.
 constexpr auto kNotEvidence = std::to_array<std::string_view>(
@@ -63,103 +61,45 @@ void search(const fs::path& folder, int depth, const std::vector<fs::path>& left
   }
 }
 
-// Up to `size` bytes in all.
-void read_more(const ByteSource& source, std::size_t size, std::string& bytes) {
-  constexpr std::size_t kStep = 256 << 10;
-  for (std::size_t added = 1; added > 0 && bytes.size() < size;) {
-    const std::size_t held = bytes.size();
-    bytes.resize(std::min(size, held + kStep));
-    added = source(std::span(bytes).subspan(held));
-    bytes.resize(held + added);
-  }
-}
-
 bool is_binary(std::string_view head) {
   const auto controls = std::ranges::count_if(head, [](char c) { return c > 0 && c < '\a'; });
   return controls > 16 && controls > std::ssize(head) / 200;
 }
 
-// The dumps in one folder whose names differ only in the rank.
-struct DumpSet {
-  std::map<int, FlightDump> dumps;
-  std::string first_file;
-  Time newest{};
-};
-
 class UserFiles {
  public:
+  // A dump gets here only if it is a pipe, or to give its error.
   void read(const fs::path& path) {
     const std::string name = path == kStandardInput ? "(standard input)" : path.string();
     try {
       const ByteSource source = open_bytes(path);
-      bytes_.clear();
-      read_more(source, kHeadBytes, bytes_);
-      if (looks_like_flight_dump(bytes_)) {
-        read_dump(path, source);
-      } else if (!is_binary(bytes_)) {
-        read_log(name, bytes_of(bytes_, source), facts_);
+      std::string head;
+      read_more(source, kDumpHeadBytes, head);
+      if (looks_like_flight_dump(head)) {
+        dumps_.read(path, source, head);
+      } else if (!is_binary(head)) {
+        read_log(name, bytes_of(head, source), facts_);
       }
     } catch (const std::runtime_error& error) {
       unreadable_[error.what()].push_back(name);
     }
   }
 
-  Evidence finish() && {
+  Evidence read_all(const std::vector<fs::path>& files) && {
+    for (const fs::path& file : dumps_.read_in_parallel(files)) read(file);
     UntracedJob job;
-    add_flight_dumps(newest_dumps(job.rest.notes), job);
+    add_flight_dumps(std::move(dumps_).newest(job.rest.notes), job);
     // A script's own output, in a file apart, may give the job's size and its exit status.
     if (!facts_.files.empty() || !job.ranks.empty()) add_logs(facts_, job);
-    for (const auto& [problem, files] : unreadable_) {
-      const std::string more = files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : "";
-      job.rest.damage.push_back(fmt::format("Could not read all of {}{}: {}.", files[0], more, problem));
+    for (const auto& [problem, names] : unreadable_) {
+      const std::string more = names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "";
+      job.rest.damage.push_back(fmt::format("Could not read all of {}{}: {}.", names[0], more, problem));
     }
     return std::move(job).finish();
   }
 
  private:
-  void read_dump(const fs::path& path, const ByteSource& source) {
-    static const Regex kCalledRank(R"((?i)^(.*rank[_=-]?)(\d+)(.*)$)");
-    static const Regex kLastNumber(R"(^(.*\D|)(\d+)(\D*)$)");
-    read_more(source, kMaxDumpBytes + 1, bytes_);
-    if (bytes_.size() > kMaxDumpBytes) throw std::runtime_error("it is a dump of more than 256 MiB");
-    FlightDump dump = reader_.read(bytes_);
-    const std::string name = path.filename();
-    const auto match = kCalledRank.is_in(name) ? kCalledRank.find(name) : kLastNumber.find(name);
-    const auto rank = match ? match->rank(2) : std::nullopt;
-    if (!rank) throw std::runtime_error("only its name can give a dump's rank, as in nccl_trace_rank_3");
-    for (const auto& [group_name, group] : dump.groups) {
-      if (group.members && group.last_id != 0 && std::ranges::count(*group.members, *rank) == 0)
-        throw std::runtime_error("the rank in its name is not a member of the groups in it");
-    }
-    DumpSet& set = sets_[fmt::format("{}/{}#{}", path.parent_path().string(), (*match)[1], (*match)[3])];
-    if (set.dumps.empty()) set.first_file = path;
-    if (!dump.operations.empty()) set.newest = std::max(set.newest, dump.operations.back().issued);
-    set.dumps.try_emplace(*rank, std::move(dump));
-  }
-
-  // Each host's dumps may be in a folder of their own. A set that repeats a rank is a copy, or another run's.
-  std::map<int, FlightDump> newest_dumps(std::vector<std::string>& notes) {
-    std::vector<DumpSet*> sets;
-    for (DumpSet& set : sets_ | std::views::values) sets.push_back(&set);
-    std::ranges::stable_sort(sets, std::greater{},
-                             [](const DumpSet* set) { return std::pair(set->newest, set->dumps.size()); });
-    std::map<int, FlightDump> dumps;
-    for (DumpSet* set : sets) {
-      if (std::ranges::none_of(set->dumps | std::views::keys,
-                               [&](int rank) { return dumps.contains(rank); })) {
-        dumps.merge(set->dumps);
-      } else {
-        notes.push_back(
-            fmt::format("{} and the dumps named like it were left out, for others that are as new or newer.",
-                        set->first_file));
-      }
-    }
-    return dumps;
-  }
-
-  std::string bytes_;
-  FlightReader reader_;
-  std::map<std::string, DumpSet> sets_;
+  FlightFiles dumps_;
   LogFacts facts_;
   std::map<std::string, std::vector<std::string>> unreadable_;  // files, by what is wrong with them
 };
@@ -181,10 +121,8 @@ std::vector<fs::path> find_user_files(const std::vector<fs::path>& paths,
 }
 
 Evidence read_user_files(const std::vector<fs::path>& files) {
-  UserFiles reader;
-  for (const fs::path& file : files) reader.read(file);
   try {
-    return std::move(reader).finish();
+    return UserFiles().read_all(files);
   } catch (const std::runtime_error& error) {
     throw UnusableInput(error.what());
   }

@@ -19,8 +19,7 @@ void check_room(std::size_t values) {
 
 }  // namespace
 
-std::optional<std::int64_t> Datum::number() const {
-  if (type == Type::integer) return integer;
+std::optional<std::int64_t> Datum::number_in_text() const {
   std::int64_t value = 0;
   const std::string_view digits = text();
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);

@@ -37,7 +37,10 @@ struct Datum {
     return type == Type::text ? std::string_view(characters, size) : std::string_view();
   }
   // JSON dumps give some numbers as text.
-  [[nodiscard]] std::optional<std::int64_t> number() const;
+  [[nodiscard]] std::optional<std::int64_t> number() const {
+    return type == Type::integer ? integer : number_in_text();
+  }
+  [[nodiscard]] std::optional<std::int64_t> number_in_text() const;
 };
 
 class PlainData {

@@ -131,9 +131,10 @@ class LogReader {
       if (hit == kNone) return;
       const std::size_t end = std::min(text.find('\n', hit), text.size());
       to_follow_ -= to_follow_ > 0 ? 1 : 0;
-      read_line(text.substr(start, end - start));
-      number_ += end < text.size() ? 1 : 0;
-      text.remove_prefix(std::min(end + 1, text.size()));
+      text.remove_prefix(start);
+      if (read_nccl_calls(text)) continue;
+      read_line(text.substr(0, end - start));
+      pass_line(text, end - start);
     }
   }
 
@@ -152,8 +153,21 @@ class LogReader {
   }
 
  private:
+  void pass_line(std::string_view& text, std::size_t size) {
+    number_ += size < text.size() ? 1 : 0;
+    text.remove_prefix(std::min(size + 1, text.size()));
+  }
+
+  // Takes those that `text` begins with. They come in long runs, which need no sieve.
+  bool read_nccl_calls(std::string_view& text) {
+    for (bool any = false;; any = true) {
+      const std::string_view line = text.substr(0, text.find('\n'));
+      if (!nccl_calls_.read(line, file_, number_, facts_)) return any;
+      pass_line(text, line.size());
+    }
+  }
+
   void read_line(std::string_view raw) {
-    if (read_nccl_call(raw, file_, number_, facts_)) return;
     // A progress bar ends with a carriage return, and so does a line from Windows.
     while (!raw.empty()) {
       const std::string text = without_colours(raw.substr(0, raw.find('\r')));
@@ -251,6 +265,7 @@ class LogReader {
   bool is_a_jobs_ = false;
   Tracebacks tracebacks_;
   LauncherLines launchers_;
+  NcclCalls nccl_calls_;
   RasLines ras_;
   std::string wrapped_;
   std::uint64_t wrapped_from_ = 0;

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::size_t kLatestCalls = 512;
 constexpr std::size_t kMaxWord = 100;
+constexpr std::string_view kCount = "unt ";  // of "count ", from a letter that no address has
 constexpr auto kNone = std::string_view::npos;
 
 // The word after `key`. Moves `text` past it.
@@ -63,34 +64,53 @@ bool read_membership(const Line& line, LogFacts& facts) {
   return true;
 }
 
+// `head` is the line up to the operation's name, and `tail` is from its count on. There is no membership if
+// the call takes no position, and nothing at all if its communicator is not known.
+std::optional<NcclCalls::Parsed> parse_call(std::string_view head, std::string_view tail, LogFacts& facts) {
+  constexpr std::string_view kInfo = "NCCL INFO ";
+  const auto info = head.rfind(kInfo);
+  if (info == kNone) return std::nullopt;
+  Membership::Call call{.kind = kind_named(head.substr(info + kInfo.size()))};
+  if (!is_collective(call.kind) || !parse(take_field(tail, kCount), call.count) ||
+      !parse(take_field(tail, "datatype "), call.datatype) ||
+      !parse(take_field(tail, "op "), call.reduction) || !parse(take_field(tail, "root "), call.root))
+    return NcclCalls::Parsed{};
+  const auto process = process_in(head.substr(0, info));
+  const auto memberships = process ? facts.memberships.find(*process) : facts.memberships.end();
+  if (memberships == facts.memberships.end()) return std::nullopt;
+  const auto found = memberships->second.find(take_field(tail, "comm "));
+  if (found == memberships->second.end()) return std::nullopt;
+  return NcclCalls::Parsed{&found->second, call};
+}
+
 }  // namespace
 
 // Its opCount can stay at 0 within a node, so the lines are counted instead.
-bool read_nccl_call(std::string_view text, const std::string& file, std::uint64_t number, LogFacts& facts) {
-  constexpr std::string_view kInfo = "NCCL INFO ";
-  const auto colon = text.find(": opCount ");
-  const auto info = colon != kNone ? text.rfind(kInfo, colon) : kNone;
-  if (info == kNone) return false;
-  Membership::Call call{.kind = kind_named(text.substr(info + kInfo.size(), colon - info - kInfo.size()))};
-  std::string_view rest = text.substr(colon);
-  if (!is_collective(call.kind) || !parse(take_field(rest, "count "), call.count) ||
-      !parse(take_field(rest, "datatype "), call.datatype) ||
-      !parse(take_field(rest, "op "), call.reduction) || !parse(take_field(rest, "root "), call.root))
-    return true;
-  const auto process = process_in(text.substr(0, info));
-  const auto memberships = process ? facts.memberships.find(*process) : facts.memberships.end();
-  if (memberships == facts.memberships.end()) return true;
-  const auto found = memberships->second.find(take_field(rest, "comm "));
-  if (found == memberships->second.end()) return true;
+bool NcclCalls::read(std::string_view text, const std::string& file, std::uint64_t number, LogFacts& facts) {
+  constexpr std::string_view kOpCount = ": opCount ";
+  const auto colon = text.find(kOpCount);
+  const auto count = colon != kNone ? text.find(kCount, colon + kOpCount.size()) : kNone;
+  if (count == kNone) return false;
+  const std::string_view head = text.substr(0, colon);
+  const std::string_view tail = text.substr(count);
+  const std::hash<std::string_view> hash;
+  const std::uint64_t key = 3 * hash(head) + hash(tail);
+  Known& known = known_[key % known_.size()];
+  if (known.key != key) {
+    const auto parsed = parse_call(head, tail, facts);
+    if (!parsed) return true;
+    known = {key, *parsed};
+  }
+  if (known.parsed.membership == nullptr) return true;
 
-  Membership& membership = found->second;
+  Membership& membership = *known.parsed.membership;
   if (membership.issued++ == 0) facts.keep(8);
   if (membership.latest.size() == kLatestCalls) membership.latest.pop_front();
-  membership.latest.push_back(call);
+  membership.latest.push_back(known.parsed.call);
   membership.last_call.symptom = Symptom::count;
   membership.last_call.file = file;
   membership.last_call.number = number;
-  membership.last_call.text = text.substr(0, std::min<std::size_t>(text.size() - rest.size(), 4 * kMaxWord));
+  membership.last_call.text = text.substr(0, 4 * kMaxWord);
   return true;
 }
 
