@@ -24,6 +24,21 @@ bool has_dumps(const Job& job) {
   return std::ranges::any_of(job.ranks | std::views::values, has_dump);
 }
 
+bool told_of_a_timeout(const Job& job) {
+  return std::ranges::any_of(job.ranks | std::views::values, [](const Rank* rank) {
+    return find_remark(*rank, "told_of_a_timeout") != nullptr;
+  });
+}
+
+// A recorder learns of an operation's end a moment late.
+bool may_have_just_finished(const Situation& situation) {
+  return find_line(situation, Symptom::timeout) == nullptr && !told_of_a_timeout(situation.job) &&
+         std::ranges::all_of(situation.waits, [&](const auto& held) {
+           return std::ranges::any_of(situation.job.parties_of(held.first, *main_wait(held.second).operation),
+                                      [&](int party) { return !situation.waits.contains(party); });
+         });
+}
+
 // An exit status alone does not tell a rank that failed from one that timed out unheard.
 Fate fate_of(const Rank& rank, const RunFacts& run) {
   if (rank.exception) return Fate::crashed;
@@ -94,8 +109,8 @@ Fates fates_in_hindsight(const Job& job, const RunFacts& run) {
 
 bool shows_failure(const Situation& situation) {
   const auto shows = [&](Symptom symptom) { return find_line(situation, symptom) != nullptr; };
-  return has_dumps(situation.job) || std::ranges::any_of(kOfCommunication, shows) ||
-         shows(Symptom::stuck_watchdog);
+  return has_dumps(situation.job) || told_of_a_timeout(situation.job) ||
+         std::ranges::any_of(kOfCommunication, shows) || shows(Symptom::stuck_watchdog);
 }
 
 Finding cannot_tell(const Situation& situation, FindingKind kind, std::string headline, std::string summary) {
@@ -111,6 +126,19 @@ Finding cannot_tell(const Situation& situation, FindingKind kind, std::string he
 }
 
 void fit_to_hindsight(const Situation& situation, Finding& finding) {
+  if (finding.kind == FindingKind::transport_stall && finding.pattern.empty() &&
+      may_have_just_finished(situation)) {
+    finding = cannot_tell(situation, FindingKind::missing_rank,
+                          "The evidence does not show whether the job was stuck.",
+                          "What is pending here has finished on other ranks, as it would if the dumps were "
+                          "taken just as it ended.");
+  }
+  // How far a dead rank had got is seldom known, so no wait is known to be for it.
+  if (finding.kind == FindingKind::rank_died && finding.waiting_ranks.empty()) {
+    std::ranges::set_difference(situation.waits | std::views::keys, finding.culprit_ranks,
+                                std::back_inserter(finding.waiting_ranks));
+    add_waiting_sides(situation, finding.waiting_ranks, finding);
+  }
   finding.step = finding.blocked_step = std::nullopt;
   boost::erase_all(finding.headline, " at step 0");
   finding.next_command.clear();
@@ -136,6 +164,13 @@ void note_gaps_in_hindsight(const Situation& situation, Report& report) {
   const LogLine* clean = find_line(situation.run.logged, Symptom::clean_exit);
   if (has_dumps(situation.job)) note_gaps_in_dumps(situation.job, explained || clean != nullptr, report);
   if (explained) return;
+  if (told_of_a_timeout(situation.job)) {
+    report.gaps.push_back(
+        "A collective timed out, and nothing shows which. The counts in a dump signal are only the default "
+        "group's. " +
+        what_to_collect(situation));
+    return;
+  }
   for (const Symptom symptom : {Symptom::cancelled, Symptom::failed, Symptom::killed, Symptom::terminated}) {
     const LogLine* line = find_line(situation, symptom);
     if (line == nullptr) continue;

@@ -44,8 +44,8 @@ std::string describe_data(const Operation& op) {
     return list("sends", op.details->send_sizes) + list("expects", op.details->recv_sizes) + " bytes";
   }
   const bool shaped = op.details && !op.details->shape.empty() && op.kind != OpKind::all_to_all;
-  return fmt::format(" {} x {}", shaped ? list_sizes(op.details->shape) : std::to_string(op.count),
-                     name_of(op.dtype));
+  return fmt::format(" {} {}{}", shaped ? list_sizes(op.details->shape) : std::to_string(op.count),
+                     op.dtype == Dtype::other ? "" : "x ", name_of(op.dtype));
 }
 
 std::string describe_peer(const Job& job, const Operation& op) {

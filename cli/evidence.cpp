@@ -24,13 +24,14 @@ Loaded load_untraced(const std::vector<fs::path>& paths) {
   if (!evidence.damage.empty())
     throw UnusableInput(
         printable(fmt::format("nothing in {} can be used. {}", first, fmt::join(evidence.damage, " "))));
-  throw UnusableInput(printable(fs::is_directory(paths.front())
-                                    ? fmt::format("there is no dump in {}, and no log of a distributed job. "
-                                                  "Record one with `nccl-doctor run -- COMMAND`",
-                                                  first)
-                                    : fmt::format("{} is not part of a dump, and has no line of PyTorch's "
-                                                  "distributed package, NCCL or a launcher",
-                                                  first)));
+  throw UnusableInput(
+      printable(fs::is_directory(paths.front())
+                    ? fmt::format("there is no dump in {}, and no log of a distributed job. "
+                                  "Record one with `nccl-doctor run -- COMMAND`",
+                                  first)
+                    : fmt::format("{} is not part of a dump, and has no line of PyTorch's "
+                                  "distributed package, NCCL or a launcher. If it is an archive, unpack it",
+                                  first)));
 }
 
 }  // namespace

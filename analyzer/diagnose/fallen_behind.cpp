@@ -183,15 +183,21 @@ void add_absent(const Situation& situation, const Absences& absent, Finding& fin
   for (const int number : ranks) {
     const Rank* rank = situation.job.rank(number);
     const Operation* last = rank != nullptr && !rank->history.empty() ? &rank->history.back() : nullptr;
-    add_side(finding.sides, number,
-             last != nullptr ? "nothing pending; last in " + describe(situation.job, *last) : "not in it",
-             last != nullptr ? location_of(last->stack) : std::nullopt);
+    add_side(
+        finding.sides, number,
+        last != nullptr ? "nothing pending; last in " + describe(situation.job, *last) : "nothing pending",
+        last != nullptr ? location_of(last->stack) : std::nullopt);
   }
   finding.location = location_of(absent.awaited->stack);
   const Operation& op = *absent.awaited;
+  const std::string awaited = op.kind == OpKind::unknown ? "operation" : describe(situation.job, op);
   finding.summary =
-      fmt::format("{} not issued {}, which others wait in.", ranks_that(ranks, "has", "have"),
-                  op.kind == OpKind::unknown ? "the operation" : "the " + describe(situation.job, op));
+      is_point_to_point(op.kind)
+          ? fmt::format(
+                "{} not posted messages that others wait for, such as the counterpart of rank {}'s {}.",
+                ranks_that(ranks, "has", "have"), absent.waiter, awaited)
+          : fmt::format("{} not issued the {}, which others wait in.", ranks_that(ranks, "has", "have"),
+                        awaited);
   finding.advice =
       "Find what that rank does after its last operation: a slow evaluation, checkpoint or data set, a lock, "
       "or a branch of its own. If it is slow by design, raise the group's timeout.";

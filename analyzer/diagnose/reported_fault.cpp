@@ -43,12 +43,12 @@ std::vector<Finding> diagnose_reported_fault(const Situation& situation) {
       return silent;
     }
     return {reported(
-        situation, FindingKind::rank_died, *line, "A process died.",
-        "The log does not show which rank it was.",
+        situation, FindingKind::rank_died, *line, "A process died.", "The log does not give its global rank.",
         line->symptom == Symptom::raised ? "Fix that exception. Other ranks' errors only follow from it."
         : line->symptom == Symptom::out_of_memory
             ? "The job ran out of host memory. Use fewer DataLoader workers, load less, or ask for more."
-            : "Read that host's dmesg. SIGKILL is most often the kernel's out-of-memory killer.")};
+            : "Read that host's dmesg. SIGKILL is most often the kernel's out-of-memory killer, and SIGSEGV "
+              "a crash in native code.")};
   }
   if (const LogLine* line = find_line(situation, Symptom::network_error)) {
     Finding finding = reported(

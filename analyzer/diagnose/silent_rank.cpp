@@ -55,8 +55,8 @@ bool silence_tells(const Situation& situation, int silent) {
   const Group& world = *std::ranges::find_if(job.ranks.begin()->second->groups, &Group::is_world);
   const Rank* rank = job.rank(silent);
   const bool counted = rank != nullptr && find_remark(*rank, "counted_by_launcher") != nullptr;
-  // Without the job's size, two ranks could be all that someone pasted.
-  const bool enough = counted || world.members->back() != kUnknownMember ? job.size > 1 : job.size > 3;
+  // Without the job's size, these could be the few lines that someone pasted, unless they fill whole nodes.
+  const bool enough = counted || world.members->back() != kUnknownMember ? job.size > 1 : job.size % 4 == 0;
   const auto anonymous = [&](Symptom symptom) { return find_line(situation.run.logged, symptom) != nullptr; };
   // Having reached the watchdog is the only way in which a rank aborts itself without a word.
   const bool aborted = rank != nullptr && rank->signal == SIGABRT;
@@ -121,7 +121,8 @@ std::vector<Finding> diagnose_silent_rank(const Situation& situation) {
   const bool recovered =
       find_line(situation.run.logged, Symptom::clean_exit) != nullptr && situation.waits.empty();
   const std::vector<int> silent = find_unaccounted(situation);
-  if (silent.empty() || recovered || (situation.waits.empty() && !logged)) return {};
+  const bool nameless = !situation.job.ranks.begin()->second->current;
+  if (silent.empty() || recovered || nameless || (situation.waits.empty() && !logged)) return {};
   const Job& job = situation.job;
   Finding finding = cannot_tell(situation, FindingKind::missing_rank,
                                 "The evidence does not show which rank held the job up.",

@@ -11,6 +11,18 @@
 #include "analyzer/words.hpp"
 
 namespace doctor {
+namespace {
+
+bool all_in_one_collective(const Waits& waits) {
+  return waits.size() > 1 &&
+         std::ranges::all_of(waits | std::views::values, [&](const std::vector<Wait>& own) {
+           const Operation& first = *waits.begin()->second[0].operation;
+           const Operation& op = *own[0].operation;
+           return op.position != kNoPosition && op.position == first.position && op.group == first.group;
+         });
+}
+
+}  // namespace
 
 std::vector<Finding> diagnose_unplaced_waits(const Situation& situation) {
   const bool ended_well = find_line(situation.run.logged, Symptom::clean_exit) != nullptr;
@@ -21,6 +33,12 @@ std::vector<Finding> diagnose_unplaced_waits(const Situation& situation) {
                                 "The evidence does not show which rank held the job up.",
                                 "Ranks were left waiting, but nothing shows that they were all in the same "
                                 "collective of the same group, or who was not.");
+  if (all_in_one_collective(situation.waits)) {
+    finding.summary =
+        "These ranks are all in the same collective, but the log does not give the size of its group. If "
+        "they are all of it, look at the network and the devices. If not, look at the ranks that are not "
+        "here.";
+  }
   // A peer's death finds each rank wherever it happens to be.
   if (!timed_out) return {finding};
   std::map<OpKind, std::vector<int>> by_kind;

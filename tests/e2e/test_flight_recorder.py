@@ -78,6 +78,14 @@ def test_a_rank_whose_peers_completed_what_it_has_pending_fell_behind(doctor, fo
     assert_finding(doctor.analyze(save(folder, ranks)), culprit_ranks=[3])
 
 
+@pytest.mark.parametrize(("short", "culprits"), [(2, [2]), (0, [])])
+def test_a_host_that_stopped_short_is_named_unless_it_is_the_one_that_logs(doctor, folder, short, culprits):
+    ranks = job()
+    for rank in ranks:
+        rank.issue(times=1 if rank is ranks[short] else 4)
+    assert_finding(doctor.analyze(save(folder, ranks)), culprit_ranks=culprits, certainty="suspected")
+
+
 def test_one_missing_dump_names_its_rank_and_two_name_nobody(doctor, folder):
     ranks = all_but(job(), 1)
     report = doctor.analyze(save(folder, [ranks[0], None, ranks[2], ranks[3]]))
@@ -115,6 +123,29 @@ def test_a_log_explains_the_rank_that_left_no_dump(doctor, folder):
     report = doctor.analyze(folder)
     assert_finding(report, kind="rank_died", culprit_ranks=[1], waiting_ranks=[0, 2, 3])
     assert "KeyError" in report["findings"][0]["clues"][0]
+
+
+@pytest.mark.parametrize(
+    ("log", "why"),
+    [
+        (say.timeout(0, sequence=500), "rank 0's dump lacks the collective"),
+        (say.timeout(0, sequence=11, op="BROADCAST"), "rank 0's dump lacks the collective"),
+        (say.timeout(6, sequence=11), "the dumps' job has no rank 6"),
+    ],
+    ids=["position", "kind", "size"],
+)
+def test_a_log_and_another_runs_dumps_are_refused(doctor, folder, log, why):
+    (save(folder, all_but(job(), 1)) / "slurm.out").write_text(log)
+    done = doctor.cli("analyze", folder)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f"are of different runs, as {why}" in done.stderr
+
+
+def test_an_end_that_one_recorder_has_yet_to_learn_of_is_no_fault(doctor, folder):
+    ranks = job()
+    for rank in ranks:
+        rank.issue(done=rank is not ranks[2])
+    assert_finding(doctor.analyze(save(folder, ranks)), severity="warning", culprit_ranks=[])
 
 
 def test_beside_our_own_dump_a_log_is_quoted_and_changes_no_verdict(doctor):

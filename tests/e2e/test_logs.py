@@ -14,6 +14,11 @@ SAMPLES = ROOT / "tests/logs"
 INDEX = json.loads((SAMPLES / "index.json").read_text())
 FOUR = "world size 4\n"
 EVERYONE = range(4)
+CUDA_ERROR = (
+    f"  what():  {say.group(1, '3', 'tp')} Process group watchdog thread terminated with exception: "
+    "CUDA error: an illegal memory access was encountered\n"
+)
+CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 08:00 DUE TO TIME LIMIT ***\n"
 
 
 def analyze(doctor, log):
@@ -119,6 +124,15 @@ FAULTS = {
         + say.torchrun_summary(EVERYONE, 1, -6),
         ("collective_mismatch", []),
     ),
+    "NCCL's own word for a mismatch": (
+        "n1:7:9 [0] NCCL WARN NET/IB : req 0/1 collective mismatch error, local size 64 remote size 8\n",
+        ("collective_mismatch", []),
+    ),
+    "a CUDA error that only the launcher places": (
+        CUDA_ERROR + say.torchrun_summary(range(8), 5, -6),
+        ("rank_died", [5]),
+    ),
+    "a CUDA error that nothing places": (CUDA_ERROR, ("rank_died", [])),
     "DETAIL": (
         "".join(say.detail_mismatch(r, "ALLREDUCE", 1, "BROADCAST") for r in (0, 2, 3))
         + say.detail_mismatch(1, "BROADCAST", 0, "ALLREDUCE"),
@@ -162,6 +176,10 @@ def test_a_fault_is_named_with_the_lines_that_show_it(doctor, name):
 
 UNCLEAR = {
     "one rank's lines": say.timeout(3),
+    "a few ranks' lines": say.timeouts([0, 2, 3, 4]),
+    "one collective, in a job of unknown size": say.timeouts(EVERYONE),
+    "a timeout that the script's status hides": say.dump_signal(0, 12, 12) + "exit status 0\n",
+    "what breaks after a time limit": CANCELLED + say.traceback(2, "OSError: handle is closed"),
     "two ranks' lines": say.timeouts([0, 2]),
     "a lost peer, met in different calls": "".join(map(say.gloo_reset, (0, 1)))
     + say.gloo_reset(2, "barrier"),
@@ -171,8 +189,7 @@ UNCLEAR = {
     "ncclras once": say.ras_text(50, 2),
     "ncclras twice, with progress": say.ras_text(50, 2) + say.ras_text(70, 2),
     "a log that just stops": "".join(say.nccl_calls(r, [16] * (3 + r % 2)) for r in EVERYONE),
-    "a time limit": say.nccl_calls(0, [])
-    + "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 08:00 DUE TO TIME LIMIT ***\n",
+    "a time limit": say.nccl_calls(0, []) + CANCELLED,
     "torchrun's root cause alone": say.torchrun_summary(EVERYONE, 2, -6),
 }
 
@@ -219,12 +236,32 @@ def test_a_file_for_each_rank_is_one_job_and_its_scripts_are_not_read(doctor):
     assert_finding(doctor.analyze("logs"), kind="collective_mismatch", culprit_ranks=[1])
 
 
-def test_logs_of_different_runs_are_refused(doctor):
-    (doctor.folder / "a.log").write_text(say.timeouts(EVERYONE, sequence=5))
-    (doctor.folder / "b.log").write_text(say.timeouts(EVERYONE, sequence=9))
+def crash(ranks, rank):
+    return say.traceback(rank, "KeyError: 'labels'") + say.torchrun_summary(ranks, rank, 1)
+
+
+def test_the_logs_of_two_nodes_and_a_copy_are_one_job(doctor):
+    other = say.timeouts(EVERYONE) + say.torchrun_summary(EVERYONE, 1, -6)
+    for name, log in {"a": other, "b": crash(range(4, 8), 6), "c": other}.items():
+        (doctor.folder / f"{name}.log").write_text(log)
+    assert_finding(doctor.analyze("."), kind="rank_died", culprit_ranks=[6])
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (say.timeouts(EVERYONE, sequence=5), say.timeouts(EVERYONE, sequence=9)),
+        (say.traceback(2, "KeyError: 'labels'"), say.timeouts([0, 2, 3])),
+        (crash(EVERYONE, 2), crash(EVERYONE, 1)),
+    ],
+    ids=["timeouts", "failures", "launchers"],
+)
+def test_logs_of_different_runs_are_refused(doctor, one, other):
+    (doctor.folder / "a.log").write_text(one)
+    (doctor.folder / "b.log").write_text(other)
     done = doctor.cli("analyze", "a.log", "b.log")
     assert (done.returncode, done.stdout) == (2, "")
-    assert "a.log and b.log are logs of different runs" in done.stderr
+    assert re.search("(a.log and b.log|b.log and a.log) are logs of different runs", done.stderr)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -28,8 +28,10 @@ constexpr int kMaxThreads = 256;
 constexpr std::size_t kKernelsKept = 4;
 constexpr auto kQuiet = 3s;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name that it declares
 #define DOCTOR_CUPTI_CALL(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(dlsym(library, #name))
+// NOLINTEND(bugprone-macro-parentheses)
 // The job's own copy, if it has loaded one. A record's layout holds within a major version.
 struct Cupti {
   void* library = dlopen(DOCTOR_CUPTI_LIBRARY, RTLD_NOW | RTLD_LOCAL);
@@ -101,8 +103,8 @@ void CUPTIAPI on_call(void* /*unused*/, CUpti_CallbackDomain /*domain*/, CUpti_C
     if (depth++ == 0) set_gauge(Lane::cuda_call, thread, name_entry(call.functionName));
     if (call.functionName != nullptr && std::strstr(call.functionName, "Launch") != nullptr)
       launches.fetch_add(1, std::memory_order_relaxed);
-  } else if (depth > 0 && --depth == 0) {
-    set_gauge(Lane::cuda_call, thread, 0);
+  } else if (depth > 0) {
+    if (--depth == 0) set_gauge(Lane::cuda_call, thread, 0);
   }
 }
 

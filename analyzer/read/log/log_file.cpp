@@ -92,6 +92,7 @@ constexpr auto kWords = std::to_array<std::string_view>({
     "completed with error",
     "by remote peer",
     "Message truncated",
+    "mismatch error",
     "Job summary",
     "\"nccl_version\"",
     "\"communicators\"",

@@ -1,12 +1,11 @@
 #include "analyzer/read/log/log_job.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <csignal>
 #include <ranges>
 #include <utility>
 
+#include "analyzer/read/log/different_runs.hpp"
 #include "analyzer/read/log/log_waits.hpp"
 
 namespace doctor {
@@ -24,21 +23,6 @@ void keep_line(const LogLine& line, std::vector<LogLine>& lines) {
       !lines.empty() && lines.back().number == line.number && lines.back().symptom == line.symptom;
   if (!again && std::cmp_less(std::ranges::count(lines, line.symptom, &LogLine::symptom), kLinesOfASymptom))
     lines.push_back(line);
-}
-
-void refuse_different_jobs(const EventsByRank& events) {
-  for (const auto& [rank, its_events] : events) {
-    std::map<std::string_view, std::uint64_t> first_timeouts;
-    for (const Event* event : its_events) {
-      if (event->topic == Topic::work) first_timeouts.try_emplace(event->line.file, event->sequence);
-    }
-    for (const auto& [file, sequence] : first_timeouts) {
-      if (sequence == first_timeouts.begin()->second) continue;
-      throw std::runtime_error(
-          fmt::format("{} and {} are logs of different runs, as rank {} fails differently in each. Give one",
-                      first_timeouts.begin()->first, file, rank));
-    }
-  }
 }
 
 // The order of the lines stands in for a clock.
@@ -77,9 +61,11 @@ std::vector<const Event*> add_ending(const std::vector<const Event*>& events, co
                                      Rank& rank) {
   std::vector<const Event*> own;
   bool failed = false;
+  const bool ended_well = std::ranges::any_of(
+      events, [](const Event* event) { return event->line.symptom == Symptom::clean_exit; });
   for (const Event* event : events) {
     const Symptom symptom = event->line.symptom;
-    if ((symptom == Symptom::raised && failed) ||
+    if ((symptom == Symptom::raised && (failed || ended_well)) ||
         (is_of_communication(symptom) && rank.exception && symptom != Symptom::mismatch))
       continue;
     failed = failed || is_of_communication(symptom) || symptom == Symptom::terminated;
@@ -98,11 +84,14 @@ void attribute_first_traceback(const LogFacts& facts, const Attribution& attribu
   for (const Event& event : facts.events) {
     if (event.line.symptom == Symptom::raised && !attribution.rank_of(event)) raised = &event;
     if (is_of_communication(event.line.symptom) && raised == nullptr) return;
-    if (event.topic != Topic::exit || event.exit_code <= 0 || !event.local_rank) continue;
+    // An exception on the watchdog's thread aborts the process.
+    const bool aborted =
+        event.exit_code == -SIGABRT && raised != nullptr && raised->exception.type == "DistBackendError";
+    if (event.topic != Topic::exit || (event.exit_code <= 0 && !aborted) || !event.local_rank) continue;
     const auto rank = attribution.rank_of(event);
     const bool others_too = std::ranges::any_of(facts.events, [&](const Event& other) {
-      return other.topic == Topic::exit && other.exit_code > 0 && other.pid != 0 && other.pid != event.pid &&
-             other.speaker.stream == event.speaker.stream;
+      return other.topic == Topic::exit && (other.exit_code > 0 || other.exit_code == event.exit_code) &&
+             other.pid != 0 && other.pid != event.pid && other.speaker.stream == event.speaker.stream;
     });
     if (raised == nullptr || !rank || others_too || raised->line.file != event.line.file) return;
     if (std::ranges::all_of(events[*rank], [](const Event* own) { return own->topic == Topic::exit; }))
@@ -145,7 +134,13 @@ void add_logs(const LogFacts& facts, UntracedJob& job) {
   RunFacts& run = job.rest.run;
   EventsByRank events;
   std::set<std::int64_t> finished;
+  std::set<std::string_view> cancelled;
   for (const Event& event : facts.events) {
+    // A job that is being ended breaks in all sorts of ways.
+    const Symptom symptom = event.line.symptom;
+    if (symptom == Symptom::cancelled) cancelled.insert(event.line.file);
+    if ((symptom == Symptom::raised || symptom == Symptom::lost_peer) && cancelled.contains(event.line.file))
+      continue;
     const bool is_report = event.topic == Topic::desync_inside || event.topic == Topic::desync_behind;
     const auto rank = is_report ? std::nullopt : attribution.rank_of(event);
     if (rank) events[*rank].push_back(&event);
@@ -155,7 +150,7 @@ void add_logs(const LogFacts& facts, UntracedJob& job) {
                                                                                std::ssize(facts.children));
     if (one_finished ? all_finished : !rank && !is_report) keep_line(line_of(event, facts), run.logged);
   }
-  refuse_different_jobs(events);
+  refuse_different_runs(events, job);
   attribute_first_traceback(facts, attribution, events);
 
   if (attribution.size() >= job.size) {
@@ -174,7 +169,7 @@ void add_logs(const LogFacts& facts, UntracedJob& job) {
   add_nccl_calls(facts, attribution, job);
   add_orderly_end(facts, job.size, run);
   for (int number = 0; covered && number < job.size; ++number) job.rank(number);
-  if (on_node.size() == 1 && on_node.begin()->second == job.size) {
+  if (std::ssize(facts.children) == job.size) {
     for (Rank& rank : job.ranks | std::views::values)
       rank.remarks.push_back({.topic = "counted_by_launcher"});
   }

@@ -41,6 +41,8 @@ class WaitBuilder {
 
   void add_rank(int number, const Events& events) {
     Rank& rank = job_.rank(number);
+    if (first_on(events, Topic::group_status) != nullptr)
+      rank.remarks.push_back({.topic = "told_of_a_timeout"});
     if (has_dump(rank)) return confirm_dump(rank, events);
     add_works(rank, events);
     for (const Event* event : events) {

@@ -168,6 +168,7 @@ bool read_device_error(const Line& line, LogFacts& facts) {
   Event& event = facts.add(Topic::exception, Symptom::raised, line);
   take_group(line.packed, event);
   event.exception = {.type = "DistBackendError", .message = std::string((*match)[1].substr(0, 400))};
+  if (contains(line.body, "terminated with")) facts.add(Topic::remark, Symptom::failed, line);
   return true;
 }
 
@@ -182,7 +183,8 @@ bool read_phrase(const Line& line, LogFacts& facts) {
   static const std::array kPhrases{
       Phrase{Topic::remark, mismatch,
              Regex::spaceless(
-                 R"(op\.preamble\.length <= op\.nbytes|Message truncated : received \d+ bytes instead)")},
+                 R"(op\.preamble\.length <= op\.nbytes|Message truncated : received \d+ bytes instead|)"
+                 R"(collective mismatch error, local size)")},
       Phrase{Topic::remark, stuck_watchdog,
              Regex::spaceless(
                  "watchdog got stuck for|Heartbeat monitor timed out|Could not acquire GIL within")},

@@ -48,7 +48,9 @@ std::optional<Symptom> symptom_of(std::string_view type, std::string_view messag
       "Socket Timeout|Connection (?:reset|closed|refused)|Broken pipe|[Tt]imed? ?out");
   static const Regex kTimeout("[Tt]imed? ?out");
   if (kRelayed.is_in(type)) return std::nullopt;
-  if (type == "KeyboardInterrupt" || type == "SignalException") return Symptom::terminated;
+  if (type == "KeyboardInterrupt" || type == "SignalException" ||
+      contains(message, "killed by signal: Terminated"))
+    return Symptom::terminated;
   if (type.starts_with("Rendezvous")) return Symptom::lost_peer;
   // A data set's download can lose its connection too.
   const bool in_c10d = !frames.empty() && contains(frames.front().file, "/torch/distributed/");

@@ -94,6 +94,10 @@ Divergence Scene::divergence_of(const Rank& rank) const {
     return {.step = step};
   if (parting != nullptr) return {.operation = parting};
   if (!named) return {};
+  if (finding->pattern == "stuck_gpu") {
+    const auto queued = std::ranges::find(rank.history, DeviceState::queued, &Operation::device);
+    if (queued != rank.history.end()) return {.operation = &*queued};
+  }
   if (const Wait* wait = wait_of(rank.number())) return {.operation = wait->operation};
   return {.at_end = halts_job(finding->effect)};
 }

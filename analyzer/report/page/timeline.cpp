@@ -37,7 +37,9 @@ std::string detail_of(const Job& job, const Operation& op) {
     const std::string name = name_group(*group);
     return name.substr(0, name.find(" ("));
   }
-  return op.item_size != 0 ? fmt::format("{} bytes", op.bytes()) : "";
+  if (op.item_size == 0) return "";
+  return op.dtype == Dtype::other ? fmt::format("{} elements", op.count)
+                                  : fmt::format("{} bytes", op.bytes());
 }
 
 Markup operation_cell(const Scene& scene, const Row& row, const Column& column, const Operation& op) {
