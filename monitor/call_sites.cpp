@@ -16,7 +16,7 @@ constexpr std::string_view kBinary = "binary=";
 constexpr std::string_view kAddress = "\0address="sv;
 
 Frame look_up(const std::string& binary, Dwarf_Addr address) {
-  const Frame unnamed{.file = fmt::format("<{}+{:#x}>", binary, address)};
+  Frame unnamed{.file = fmt::format("<{}+{:#x}>", binary, address)};
   const Symbols symbols = open_symbols();
   std::error_code ignored;
   if (!symbols || !std::filesystem::is_regular_file(binary, ignored)) return unnamed;

@@ -43,7 +43,8 @@ def inputs(command: str) -> list[Path]:
 def check(tidy: list[str], source: str, commands: list[str]) -> bool:
     settings = subprocess.check_output([*tidy, "-p", BUILD, "--dump-config", source], text=True)
     contents = [digest(path) for command in commands for path in inputs(command)]
-    key = json.dumps([tidy, version_of(tidy[0]), settings, commands, contents])
+    # Another checkout of the same files need not be checked again.
+    key = json.dumps([tidy, version_of(tidy[0]), settings, commands, contents]).replace(f"{Path.cwd()}", ".")
     stamp = PASSED / hashlib.sha256(key.encode()).hexdigest()
     if not stamp.exists():
         if subprocess.call([*tidy, "-p", BUILD, source]) != 0:

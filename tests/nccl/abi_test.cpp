@@ -35,8 +35,8 @@ static_assert(cuda::kPortableAndMapped == (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMH
 template <typename... Ours, typename... Theirs>
 constexpr bool fits(cuda::DriverCall<cuda::Result(Ours...)> cuda::Driver::* /*ours*/,
                     CUresult (* /*theirs*/)(Theirs...)) {
-  return ((sizeof(Ours) == sizeof(Theirs) && std::is_pointer_v<Ours> == std::is_pointer_v<Theirs>) &&
-          ...);  // NOLINT(bugprone-sizeof-expression)
+  // NOLINTNEXTLINE(bugprone-sizeof-expression)
+  return ((sizeof(Ours) == sizeof(Theirs) && std::is_pointer_v<Ours> == std::is_pointer_v<Theirs>) && ...);
 }
 using cuda::Driver;
 static_assert(fits(&Driver::version, cuDriverGetVersion) && fits(&Driver::current_device, cuCtxGetDevice) &&

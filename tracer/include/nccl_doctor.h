@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* NOLINTBEGIN(modernize-*): this is C too */
 /* Call once after each optimizer step, from any thread. */
 static inline void nccl_doctor_step(void) {
   static void* entry; /* null before the first call, and its own address when there is no doctor */
@@ -24,9 +25,10 @@ static inline void nccl_doctor_step(void) {
   }
   if (found != (void*)&entry) {
     void (*mark)(void);
-    memcpy(&mark, &found, sizeof mark);
+    memcpy((void*)&mark, (const void*)&found, sizeof mark);
     mark();
   }
 }
+/* NOLINTEND(modernize-*) */
 
 #endif

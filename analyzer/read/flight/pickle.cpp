@@ -164,7 +164,7 @@ class Unpickler {
  private:
   std::string_view take_bytes(std::size_t size) {
     if (size > rest_.size()) refuse("it is truncated");
-    const std::string_view bytes(rest_.data(), size);
+    const std::string_view bytes = rest_.substr(0, size);
     rest_.remove_prefix(size);
     return bytes;
   }
@@ -172,7 +172,7 @@ class Unpickler {
   template <typename Value>
   Value take() {
     Value value;
-    std::memcpy(&value, take_bytes(sizeof value).data(), sizeof value);
+    take_bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,7 +31,9 @@ struct Datum {
 
   static Datum of(std::int64_t value) { return {.type = Type::integer, .integer = value}; }
   static Datum of(std::string_view text) {
-    return {.type = Type::text, .size = static_cast<std::uint32_t>(text.size()), .characters = text.data()};
+    return {.type = Type::text,
+            .size = static_cast<std::uint32_t>(text.size()),
+            .characters = std::to_address(text.begin())};
   }
   [[nodiscard]] bool is_container() const { return type == Type::list || type == Type::dict; }
   [[nodiscard]] std::string_view text() const {

@@ -30,7 +30,7 @@ std::string without_colours(std::string_view text) {
   static const Regex kColour(R"(\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[)?\[[0-9;]{1,12}m)");
   std::string plain;
   while (const auto match = kColour.find(text)) {
-    plain.append(text.data(), (*match)[0].data());
+    plain += text.substr(0, (*match)[0].begin() - text.begin());
     text = match->rest;
   }
   return plain.append(text);

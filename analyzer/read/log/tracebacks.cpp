@@ -68,8 +68,9 @@ bool Tracebacks::read_watchdog_stack(const Line& line, LogFacts& facts) {
   if (contains(line.packed, "Stacktraceofthefailedcollective:")) {
     watchdog_frames_.clear();
     watchdog_event_.reset();
-    for (std::size_t i = facts.events.size();
-         i-- > 0 && facts.events.size() - i < kRecentEvents && !watchdog_event_;) {
+    for (std::size_t back = 1; back <= std::min(facts.events.size(), kRecentEvents) && !watchdog_event_;
+         ++back) {
+      const std::size_t i = facts.events.size() - back;
       const Event& event = facts.events[i];
       if (event.topic == Topic::work && event.speaker.rank == line.speaker.rank &&
           event.speaker.stream == line.speaker.stream)

@@ -23,7 +23,8 @@ struct Descriptor {
 
   template <typename Value>
   Descriptor& at(std::size_t offset, Value value) {
-    std::memcpy(&bytes.at(offset), &value, sizeof value);  // NOLINT(bugprone-sizeof-expression)
+    // NOLINTNEXTLINE(bugprone-sizeof-expression)
+    std::memcpy(&bytes.at(offset), static_cast<const void*>(&value), sizeof value);
     return *this;
   }
 
