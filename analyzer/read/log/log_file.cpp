@@ -1,7 +1,6 @@
 #include "analyzer/read/log/log_file.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "analyzer/read/log/launcher_lines.hpp"
@@ -10,7 +9,7 @@
 #include "analyzer/read/log/pytorch_lines.hpp"
 #include "analyzer/read/log/ras_lines.hpp"
 #include "analyzer/read/log/regex.hpp"
-#include "analyzer/read/log/sieve.hpp"
+#include "analyzer/read/log/telling_lines.hpp"
 #include "analyzer/read/log/tracebacks.hpp"
 
 namespace doctor {
@@ -22,87 +21,6 @@ constexpr std::size_t kLongestMessage = 8 << 10;
 constexpr int kLinesToFollow = 40;  // after a line of something that has more
 constexpr int kMostWraps = 8;
 constexpr std::uint64_t kLastLines = 20;
-
-// Every line that any reader takes has one of these, or follows one that has.
-constexpr auto kWords = std::to_array<std::string_view>({
-    // PyTorch and Gloo
-    "GroupNCCL",
-    "WorkNCCL",
-    "Watchdog",
-    "watchdog",
-    "mismatch between",
-    "ncclUniqueId",
-    "monitoredBarrier",
-    "didn't join",
-    "didn't finish",
-    "preamble.length",
-    "imed out ",
-    "by peer",
-    "Broken pipe",
-    "Socket closed",
-    "failed to listen",
-    "was aborted",
-    "remote process exited",
-    "across cluster]",
-    // Python
-    "Traceback (",
-    "Error: ",
-    "Exception: ",
-    "File \"/",
-    "\", line ",
-    // launchers
-    "closing signal",
-    "exitcode",
-    "Root Cause",
-    "Failures:",
-    "(local_rank: ",
-    "worker group",
-    "death signal",
-    "node_rank=",
-    "spawned with",
-    "Killing subprocess",
-    "exits with",
-    "exits successfully",
-    "srun: error",
-    "exited on signal",
-    "oom_kill",
-    "oom-kill",
-    "OOMKilled",
-    "CANCELLED AT",
-    // sizes and exits
-    "orld size",
-    "orld_size",
-    "orld Size",
-    "orld-size",
-    "ORLD_SIZE",
-    "barrier_key:1 ",
-    "Starting with ",
-    "xit status",
-    "xit code",
-    "xit_code",
-    "xitCode",
-    "xit Code",
-    "with code",
-    "with status",
-    "eturn code",
-    // NCCL
-    ": opCount",
-    " COMPLETE",
-    "Got completion",
-    "completed with error",
-    "by remote peer",
-    "Message truncated",
-    "mismatch error",
-    "Job summary",
-    "\"nccl_version\"",
-    "\"communicators\"",
-});
-
-// These show a distributed job, and say nothing else.
-constexpr auto kSignatures = std::to_array<std::string_view>(
-    {"NCCL INFO", "NCCL WARN", "GroupNCCL.cpp:", "GroupGloo.cpp:", "] [c10d] ",
-     "[rank0]:", "[rank1]:", "[Gloo] Rank", "torch/distributed/run.py:", "torch/distributed/elastic/",
-     ":torch.distributed.", "] torch.distributed.", "[launch.py:"});
 
 std::uint64_t count_lines(std::string_view text) {
   std::uint64_t lines = 0;
@@ -121,21 +39,17 @@ class LogReader {
 
   // `text` is whole lines, unless one is too long.
   void read_chunk(std::string_view text) {
-    static const Sieve kTelling(kWords);
-    static const Sieve kOfAJob(kSignatures);
-    is_a_jobs_ = is_a_jobs_ || kOfAJob.find(text) != kNone;
+    is_a_jobs_ = is_a_jobs_ || shows_a_distributed_job(text);
     while (!text.empty()) {
       const bool following = to_follow_ > 0 || !wrapped_.empty() || ras_.inside_json();
-      const std::size_t hit = following ? 0 : kTelling.find(text);
-      const std::size_t start = hit == kNone ? text.size() : hit == 0 ? 0 : text.rfind('\n', hit - 1) + 1;
+      const std::string_view line = following ? text.substr(0, text.find('\n')) : telling_.next_in(text);
+      const auto start = static_cast<std::size_t>(line.begin() - text.begin());
       number_ += count_lines(text.substr(0, start));
-      if (hit == kNone) return;
-      const std::size_t end = std::min(text.find('\n', hit), text.size());
-      to_follow_ -= to_follow_ > 0 ? 1 : 0;
       text.remove_prefix(start);
+      to_follow_ -= to_follow_ > 0 ? 1 : 0;
       if (read_nccl_calls(text)) continue;
-      read_line(text.substr(0, end - start));
-      pass_line(text, end - start);
+      read_line(line);
+      pass_line(text, line.size());
     }
   }
 
@@ -264,6 +178,7 @@ class LogReader {
   std::uint64_t number_ = 1;
   int to_follow_ = 0;
   bool is_a_jobs_ = false;
+  TellingLines telling_;
   Tracebacks tracebacks_;
   LauncherLines launchers_;
   NcclCalls nccl_calls_;
