@@ -39,6 +39,15 @@ def test_every_layout_gives_the_same_answers(doctor, folder, torch, form):
         assert place.items() <= report["findings"][0]["location"].items()
 
 
+def test_gloos_nameless_group_gives_the_jobs_size(doctor, folder):
+    ranks = all_but(job(3), 1)
+    ranks[1].issue("all_gather")
+    for file in save(folder, ranks, form="json").iterdir():
+        dump = json.loads(file.read_text().replace("nccl:", "gloo:").replace('completed",', 'scheduled",'))
+        file.write_text(json.dumps(dump | {"pg_config": {"": dump["pg_config"]["0"]}}))
+    assert_finding(doctor.analyze(folder), kind="collective_mismatch", culprit_ranks=[1])
+
+
 def test_a_dump_of_pending_entries_only_is_read_by_its_counters(doctor, folder):
     assert_finding(doctor.analyze(save(folder, all_but(job(), 1), keep="pending")), culprit_ranks=[1])
 

@@ -160,9 +160,12 @@ void subscribe() {
   const std::scoped_lock lock(subscription);
   if (released || subscriber != nullptr) return;
   if (api().library == nullptr) return say_off(DOCTOR_CUPTI_LIBRARY " is not on the library path");
-  if (api().cuptiSubscribe(&subscriber, on_call, nullptr) != CUPTI_SUCCESS) {
+  if (const CUptiResult result = api().cuptiSubscribe(&subscriber, on_call, nullptr);
+      result != CUPTI_SUCCESS) {
     subscriber = nullptr;
-    return say_off("another profiler is using CUPTI");
+    return say_off(result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
+                       ? "another profiler is using CUPTI"
+                       : "CUPTI cannot start with this driver or GPU");
   }
   subscribed_in = getpid();
   api().cuptiEnableDomain(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API);

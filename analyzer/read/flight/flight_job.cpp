@@ -164,9 +164,17 @@ void count_counterparts(const Groups& groups, UntracedJob& job) {
   }
 }
 
+// Up to PyTorch 2.14, Gloo lists one group without a name. It is the default one if no other is used.
+bool lists_everyone_namelessly(const FlightDump& dump, int size) {
+  const auto nameless = dump.groups.find("");
+  return dump.groups.size() == 2 && dump.groups.contains("0") && nameless != dump.groups.end() &&
+         nameless->second.members && std::ssize(*nameless->second.members) == size;
+}
+
 }  // namespace
 
 void add_flight_dumps(Dumps dumps, UntracedJob& job) {
+  if (dumps.empty()) return;
   const Groups groups(dumps);
   const bool gloo = std::ranges::any_of(dumps | std::views::values, &FlightDump::gloo);
   std::set<const std::vector<int>*> lists;
@@ -179,6 +187,10 @@ void add_flight_dumps(Dumps dumps, UntracedJob& job) {
     }
     add_rank(dump, groups, gloo, job.rank(number));
   }
+  job.size_known =
+      job.size_known || std::ranges::all_of(dumps | std::views::values, [&](const FlightDump& dump) {
+        return lists_everyone_namelessly(dump, job.size);
+      });
   count_counterparts(groups, job);
 }
 
