@@ -148,7 +148,7 @@ void note_outcome(const Evidence& evidence, bool stopped_from_outside, Report& r
 }
 
 // Adds to `findings` those of the earlier ones that still deserve a place.
-void remember(const std::vector<Finding>& earlier, std::vector<Finding>& findings) {
+void remember(const std::vector<Finding>& earlier, const RunFacts& run, std::vector<Finding>& findings) {
   std::vector<Finding> kept;
   for (Finding old : earlier) {
     const auto same = std::ranges::find_if(
@@ -163,7 +163,8 @@ void remember(const std::vector<Finding>& earlier, std::vector<Finding>& finding
       return now.job == old.job && (halts_job(now.effect) || !halts_job(old.effect));
     });
     if (same != findings.end() || superseded || old.certainty == Certainty::proven) continue;
-    old.resolved = true;
+    // We continue a stopped rank so that it can be ended, and it may get a little further first.
+    old.resolved = old.resolved || old.pattern != "stopped" || !(run.interrupted || run.aborted);
     if (kept.size() < kMaxResolved) kept.push_back(std::move(old));
   }
   std::ranges::move(kept, std::back_inserter(findings));
@@ -204,7 +205,7 @@ Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
         "The job was not traced: no process called torch.distributed.init_process_group from a Python "
         "(3.10 or later) that reads PYTHONPATH, and none was seen to create an NCCL communicator.");
   }
-  remember(earlier, report.findings);
+  remember(earlier, evidence.run, report.findings);
   std::ranges::stable_sort(report.findings, {}, [](const Finding& finding) {
     return std::pair(finding.resolved, finding.severity);
   });

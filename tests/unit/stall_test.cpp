@@ -33,6 +33,19 @@ TEST(MissingRank, AStoppedRankIsNamedWithTheCommandThatContinuesIt) {
   EXPECT_EQ(job.finding_after(11s).next_command, "kill -CONT 1001");
 }
 
+TEST(MissingRank, AStoppedRankThatGoesOnEndsTheStallUnlessItWasContinuedToBeEnded) {
+  for (const bool interrupted : {false, true}) {
+    SimulatedJob job({train(3) + spins(), train(2) + spins() + train(1) + spins()});
+    job.after(0s);
+    job.process(1).probe.state = ProcessState::stopped;
+    expect(job.finding_after(11s), {missing_rank, suspected, {1}, 2});
+    if (interrupted) job.evidence.run.interrupted = job.evidence.ranks[1].observed;
+    job.process(1).probe.state = ProcessState::running;
+    job.release(1);
+    EXPECT_EQ(job.after(0s).findings.at(0).resolved, !interrupted);
+  }
+}
+
 TEST(MissingRank, ARankStoppedInsideACollectiveIsStillNamedOnceTheJobIsEnded) {
   SimulatedJob job({train(2) + all_reduce(), train(2) + spins() + all_reduce()});
   job.after(0s);
