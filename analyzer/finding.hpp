@@ -65,6 +65,12 @@ struct SharedStack {
   std::vector<Frame> native;  // the file is a library's, and the line 0, where there is no debug information
 };
 
+// A rank's operations, by id: where it parted from the others, and where that showed.
+struct Involvement {
+  std::uint64_t diverged = 0;
+  std::uint64_t blocked = 0;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::collective_mismatch;
   Severity severity = Severity::error;
@@ -84,6 +90,7 @@ struct Finding {
   std::string advice;
   std::vector<std::string> clues;  // sentences from the layers below the job
   std::vector<Side> sides;
+  std::map<int, Involvement> operations;  // by rank
   Diff diff;
   std::vector<SharedStack> stacks;
   std::vector<Frame> lines;  // of the user's source, which the finding shows or would like to judge by

@@ -152,6 +152,14 @@ const Operation* find_operation(const Rank& rank, const Channel& channel, std::u
   return found != rank.history.rend() ? &*found : nullptr;
 }
 
+const Operation* find_operation(const Rank& rank, std::uint64_t id) {
+  for (const OpenOperation& open : rank.open) {
+    if (open.operation.id == id) return &open.operation;
+  }
+  const auto found = std::ranges::find(rank.history, id, &Operation::id);
+  return found != rank.history.end() ? &*found : nullptr;
+}
+
 const StepDigest* find_digest(const Rank& rank, std::uint64_t step) {
   const auto found = std::ranges::lower_bound(rank.digests, step, {}, &StepDigest::step);
   return found != rank.digests.end() && found->step == step ? &*found : nullptr;

@@ -36,6 +36,7 @@ std::vector<Job> find_jobs(const Evidence& evidence);
 std::optional<std::uint64_t> issued_on(const Rank& rank, const Channel& channel);
 const Group* find_group(const Rank& rank, GroupKey key);
 const Operation* find_operation(const Rank& rank, const Channel& channel, std::uint64_t position);
+const Operation* find_operation(const Rank& rank, std::uint64_t id);
 const StepDigest* find_digest(const Rank& rank, std::uint64_t step);
 // The latest on that topic.
 const Remark* find_remark(const Rank& rank, std::string_view topic);

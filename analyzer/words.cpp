@@ -16,19 +16,6 @@ std::string_view name_in(const std::array<std::string_view, Size>& names, Enum v
   return index < Size ? names[index] : names[0];
 }
 
-std::string_view name_of(Dtype dtype) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"elements", "float32", "float64", "float16", "bfloat16", "int8",
-                                       "uint8", "int16", "int32", "int64", "bool"});
-  return name_in(kNames, dtype);
-}
-
-std::string_view name_of(Reduction reduction) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"?", "SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM"});
-  return name_in(kNames, reduction);
-}
-
 std::string list_sizes(const std::vector<std::int64_t>& sizes) {
   constexpr std::ptrdiff_t kShown = 8;
   const auto end = sizes.begin() + std::min(kShown, std::ssize(sizes));
@@ -104,6 +91,19 @@ std::string_view name_of(OpKind kind) {
       {"an operation", "all_reduce", "broadcast", "reduce", "all_gather", "gather", "scatter",
        "reduce_scatter", "all_to_all", "barrier", "monitored_barrier", "send", "recv", "new_group"});
   return name_in(kNames, kind);
+}
+
+std::string_view name_of(Dtype dtype) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"elements", "float32", "float64", "float16", "bfloat16", "int8",
+                                       "uint8", "int16", "int32", "int64", "bool"});
+  return name_in(kNames, dtype);
+}
+
+std::string_view name_of(Reduction reduction) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"?", "SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM"});
+  return name_in(kNames, reduction);
 }
 
 std::string name_group(const Group& group) {

@@ -16,6 +16,8 @@ std::string ranks_that(const std::vector<int>& ranks, std::string_view singular,
 std::string ranks_that(const std::vector<int>& ranks, std::string_view verb);
 
 std::string_view name_of(OpKind kind);
+std::string_view name_of(Dtype dtype);
+std::string_view name_of(Reduction reduction);
 std::string name_group(const Group& group);
 std::string name_label(const Label& label);
 // "all_gather [2, 11, 50] x float32", with its group unless that is the default one.

@@ -10,7 +10,10 @@ int main(int argc, char** argv) {
   app.set_version_flag("--version", "nccl-doctor " DOCTOR_VERSION);
   app.footer("For the bundled trainer, see: nccl-doctor run -- train --help");
   app.require_subcommand(0, 1);
-  const std::array verbs{doctor::add_run(app, std::span(argv, argc)), doctor::add_analyze(app)};
+  const std::span words(argv, argc);
+  const std::array verbs{doctor::add_run(app, words), doctor::add_analyze(app),
+                         doctor::add_replay(app, words), doctor::add_repro(app),
+                         doctor::add_sweep(app, words)};
   const auto chosen = [&] {
     return std::ranges::find_if(verbs, [](const auto& verb) { return verb.options->parsed(); });
   };

@@ -1,5 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -9,29 +8,34 @@
 namespace doctor {
 namespace {
 
-constexpr const char* kFingerprints = "NCCL_DOCTOR_FINGERPRINTS";  // the job's ranks read it
+// The job's ranks read these.
+constexpr const char* kFingerprints = "NCCL_DOCTOR_FINGERPRINTS";
+constexpr const char* kSeeds = "NCCL_DOCTOR_SEEDS";
 
-struct Flags {
+struct RunFlags {
   std::vector<std::string> command;
   std::string out;
   std::string on_hang = "report";
   std::string tracer = "auto";
   std::string fingerprints = "on";
+  std::string seeds = "on";
   GpuOptions gpu;
   double stall_timeout = std::chrono::duration<double>(RunFacts{}.stall_timeout).count();
 };
 
-int run(const Flags& flags) {
-  constexpr double kLongest = 1e9;
-  if (!(flags.stall_timeout > 0 && flags.stall_timeout <= kLongest)) {
-    throw CLI::ValidationError("--stall-timeout", "give a number of seconds above 0, up to 1e9");
+int run(const RunFlags& flags) {
+  for (const auto& [name, value] :
+       {std::pair(kFingerprints, flags.fingerprints), std::pair(kSeeds, flags.seeds)}) {
+    if (value == "off") {
+      setenv(name, "off", 1);
+    } else {
+      unsetenv(name);
+    }
   }
-  setenv(kFingerprints, flags.fingerprints.c_str(), 1);
   return supervise({
       .command = flags.command,
       .out = flags.out,
-      .stall_timeout =
-          std::chrono::duration_cast<Duration>(std::chrono::duration<double>(flags.stall_timeout)),
+      .stall_timeout = stall_timeout_of(flags.stall_timeout),
       .abort_on_hang = flags.on_hang == "abort",
       .portable = flags.tracer == "portable",
       .gpu = flags.gpu,
@@ -41,7 +45,7 @@ int run(const Flags& flags) {
 }  // namespace
 
 Verb add_run(CLI::App& app, std::span<char*> words) {
-  auto flags = std::make_shared<Flags>();
+  auto flags = std::make_shared<RunFlags>();
   CLI::App* verb = app.add_subcommand("run", "Run a job, and report a fault while the job is still stuck");
   verb->add_option("--out", flags->out, "Where to save the evidence (default: a new folder under dumps/)")
       ->type_name("DIR");
@@ -58,6 +62,11 @@ Verb add_run(CLI::App& app, std::span<char*> words) {
                    "Sample the parameters, to find drift and missing gradients")
       ->check(CLI::IsMember({"on", "off"}))
       ->envname(kFingerprints)
+      ->capture_default_str();
+  verb->add_option("--record-seeds", flags->seeds,
+                   "Record the seeds of Python, NumPy and PyTorch, for replay")
+      ->check(CLI::IsMember({"on", "off"}))
+      ->envname(kSeeds)
       ->capture_default_str();
   verb->add_option("--nccl", flags->gpu.nccl, "Trace NCCL itself; auto does where there is an NVIDIA driver")
       ->check(CLI::IsMember({"auto", "on", "off"}))
@@ -76,10 +85,7 @@ Verb add_run(CLI::App& app, std::span<char*> words) {
       "Examples:\n  nccl-doctor run -- torchrun --nproc-per-node 4 train.py\n"
       "  nccl-doctor run -- train --nproc 4 --bug uneven-batches");
   return {verb, exit_status::kOwnFailure, [=] {
-            // CLI11 reads a word in square brackets as a list, and the job must get its words as they were
-            // given.
-            const auto given = words.last(std::ranges::count(verb->parse_order(), command));
-            flags->command.assign(given.begin(), given.end());
+            flags->command = as_given(*verb, command, words);
             return run(*flags);
           }};
 }

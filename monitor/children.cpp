@@ -29,6 +29,11 @@ namespace {
     std::signal(SIGINT, SIG_DFL);
     std::signal(SIGTTOU, SIG_IGN);
   }
+  if (command.output >= 0) {
+    dup2(command.output, STDOUT_FILENO);
+    dup2(command.output, STDERR_FILENO);
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  }
   sigprocmask(SIG_SETMASK, &signal_mask, nullptr);
   execvp(arguments[0], arguments.data());
   const int error = errno;

@@ -20,6 +20,7 @@ struct Command {
   std::vector<std::string> arguments;
   std::map<std::string, std::string> environment;  // set on top of ours
   bool helper = false;  // ours rather than the user's: in its own process group, and silent on stdout
+  int output = -1;      // if it is a descriptor, it takes stdout and stderr, and there is no stdin
 };
 
 struct CannotExecute : std::system_error {

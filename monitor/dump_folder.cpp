@@ -39,6 +39,10 @@ fs::path make_new_folder(const fs::path& parent, const std::string& name) {
 
 }  // namespace
 
+fs::path new_run_folder() {
+  return make_new_folder("dumps", local_time());
+}
+
 void replace_file(const fs::path& path, std::string_view content) {
   const fs::path scratch = fmt::format("{}.{}.new", path.string(), getpid());
   try {
@@ -64,7 +68,7 @@ bool DumpFolder::attempt(Write write) {
 
 DumpFolder::DumpFolder(fs::path out) {
   attempt([&] {
-    if (out.empty()) out = make_new_folder("dumps", local_time());
+    if (out.empty()) out = new_run_folder();
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);
     dump_ = make_new_folder(out, fmt::format("{}-{}", host.data(), getpid()));

@@ -8,6 +8,9 @@ namespace doctor {
 // Readers see the old content or the new, never a part. Throws std::system_error.
 void replace_file(const std::filesystem::path& path, std::string_view content);
 
+// Makes a new folder under dumps/, named by the time. Throws std::system_error.
+std::filesystem::path new_run_folder();
+
 // Where a run saves its evidence: OUT/report.json, and a dump of its own below OUT, so that a second
 // run given the same OUT loses nothing of the first.
 //

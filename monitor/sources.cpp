@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "analyzer/read/source_file.hpp"
+#include "monitor/launch/secrets.hpp"
 
 namespace doctor {
 namespace {
@@ -33,6 +34,9 @@ bool read_sources(const Report& report, std::int64_t started, Sources& sources) 
     const auto [entry, is_new] = sources.try_emplace({frame->file, frame->line});
     if (!is_new) return;
     entry->second = source_line(lines_of(frame->file, std::chrono::milliseconds(started)), frame->line);
+    entry->second.text = own_secrets().withhold_in_prose(entry->second.text);
+    for (SourceLine::Block& block : entry->second.blocks)
+      block.text = own_secrets().withhold_in_prose(block.text);
     learnt = learnt || !entry->second.text.empty();
   };
   for (const Finding& finding : report.findings) {

@@ -44,11 +44,15 @@ class Supervisor {
     Command command{arguments};
     try {
       rings_.emplace(folder.dump());
+      open_ledger(rings_->path(), options_.seeds);
       command = guest_.traced(arguments, rings_->path(), options_.portable);
     } catch (const std::system_error& error) {
       say(fmt::format("{}. The job runs untraced; set NCCL_DOCTOR_SHM to a folder with room.", error.what()));
     }
-    watch_.emplace(rings_ ? rings_->path() : "", folder, options_.stall_timeout);
+    Launch launch = describe_launch(options_.command);
+    launch.portable = options_.portable;
+    launch.gpu = options_.gpu;
+    watch_.emplace(rings_ ? rings_->path() : "", folder, options_.stall_timeout, std::move(launch));
     if (rings_) add_gpu_layers(command);
     try {
       job_ = children_.start(command);
@@ -69,6 +73,7 @@ class Supervisor {
       if (options_.gpu.nccl == "auto" && rings_ && !ras_address_)
         say("there is no NVIDIA driver here, so NCCL and GPU tracing is off.");
       guarded([&] { watch_->finish(status); });
+      if (options_.follower != nullptr) guarded([&] { options_.follower->conclude(watch_->view()); });
     }
     return status;
   }
@@ -120,6 +125,14 @@ class Supervisor {
     wait_until(kLeftoversMayFinish, [&] { return !building(); });
   }
 
+  bool must_end_job() {
+    auto order = Follower::Order::watch;
+    if (options_.follower != nullptr) guarded([&] { order = options_.follower->follow(watch_->view()); });
+    if (order == Follower::Order::wait) guarded([&] { watch_->put_off_analysis(); });
+    return order == Follower::Order::end ||
+           (order == Follower::Order::watch && options_.abort_on_hang && watch_ && watch_->hopeless());
+  }
+
   int follow_job() {
     bool asked = false;
     while (!children_.exit_status(job_)) {
@@ -129,8 +142,8 @@ class Supervisor {
         asked = true;
         start_build(*python);
       }
-      if (options_.abort_on_hang && watch_ && watch_->hopeless()) {
-        say("ending the job, as --on-hang abort asks.");
+      if (must_end_job()) {
+        say(options_.follower != nullptr ? "ending the job." : "ending the job, as --on-hang abort asks.");
         guarded([&] { watch_->freeze(); });
         stop_build();
         end_descendants(kAbortGrace);
@@ -156,6 +169,7 @@ class Supervisor {
       if (signal.asks_to_stop() && !continue_at_) continue_at_ = Clock::now() + kLauncherPassesSignal;
     }
     if (continue_at_ && Clock::now() >= *continue_at_) {
+      guarded([&] { watch_->freeze_if_held_by_a_stop(); });
       signal_descendants(SIGCONT);
       continue_at_.reset();
     }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "analyzer/model.hpp"
-#include "monitor/gpu/layers.hpp"
+#include "monitor/follower.hpp"
 
 namespace doctor {
 
@@ -16,6 +16,8 @@ struct RunOptions {
   bool abort_on_hang = false;
   bool portable = false;
   GpuOptions gpu;
+  std::vector<Seed> seeds;  // of an earlier run, for this one to use
+  Follower* follower = nullptr;
 };
 
 // As timeout(1) has them.

@@ -7,6 +7,7 @@
 
 #include "analyzer/analyze.hpp"
 #include "analyzer/fate.hpp"
+#include "analyzer/read/dump.hpp"
 #include "analyzer/report/json.hpp"
 #include "analyzer/report/text.hpp"
 #include "monitor/sources.hpp"
@@ -44,13 +45,16 @@ std::string gist_of(const Report& report) {
 
 }  // namespace
 
-Watch::Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration stall_timeout)
+Watch::Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration stall_timeout, Launch launch)
     : folder_(folder),
+      rings_(rings),
+      launch_(std::move(launch)),
       run_{.started = std::chrono::system_clock::now().time_since_epoch() / 1ms, .rings = rings},
       evidence_{.run = {.stall_timeout = stall_timeout, .monitored = true}},
       recorder_(rings, folder, evidence_.ranks),
       inspector_(rings),
       last_tick_(monotonic_now()) {
+  save_launch();
   save_run();
 }
 
@@ -81,6 +85,7 @@ void Watch::tick() {
   if (gist != saved_findings_ || now - last_save_ >= kSaveInterval) {
     last_save_ = now;
     recorder_.save(false);
+    save_launch();
     const bool open =
         std::ranges::any_of(report_.findings, [](const Finding& finding) { return !finding.resolved; });
     if (open || gist != saved_findings_) save_run();
@@ -139,6 +144,13 @@ void Watch::freeze() {
   save_run();
 }
 
+void Watch::freeze_if_held_by_a_stop() {
+  const auto is_a_stop = [](const Finding& finding) {
+    return !finding.resolved && finding.pattern == "stopped";
+  };
+  if (!evidence_.run.aborted && std::ranges::any_of(report_.findings, is_a_stop)) freeze();
+}
+
 void Watch::finish(int exit_status) {
   inspector_.cancel();
   if (!evidence_.run.aborted) {
@@ -147,10 +159,18 @@ void Watch::finish(int exit_status) {
   }
   evidence_.run.exit_status = exit_status;
   analyze_now();
+  save_launch();
   save_run();
   save_report();
   write_all(STDERR_FILENO,
             (report_.verdict == Verdict::faulty ? "\n" : "") + report_text(report_, folder_.out()));
+}
+
+void Watch::save_launch() {
+  const std::uintmax_t size = rings_.empty() ? 0 : ledger_size(rings_);
+  if (std::exchange(saved_ledger_size_, size) == size) return;
+  if (size > 0) launch_.seeds = read_ledger(rings_);
+  folder_.replace(folder_.dump() / kLaunchFileName, encode_launch(launch_));
 }
 
 void Watch::save_run() {

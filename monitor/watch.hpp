@@ -2,6 +2,7 @@
 
 #include "analyzer/read/run_file.hpp"
 #include "monitor/announcer.hpp"
+#include "monitor/follower.hpp"
 #include "monitor/gpu/gpu_watch.hpp"
 #include "monitor/inspect/inspector.hpp"
 #include "monitor/recorder.hpp"
@@ -11,11 +12,12 @@ namespace doctor {
 // Keeps the evidence, the analysis and the files of one run current. It never changes the job.
 class Watch {
  public:
-  Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration stall_timeout);
+  Watch(const std::filesystem::path& rings, DumpFolder& folder, Duration stall_timeout, Launch launch);
 
   // Drains the rings and, when it is due, analyzes, saves and announces.
   void tick();
   void note_interrupt();
+  void put_off_analysis() { awake_since_ = last_tick_; }
   // In between, there is a child process of ours.
   void watch_gpus(const std::string& ras_address) { gpus_.emplace(ras_address); }
   void leave_gpus();
@@ -24,9 +26,12 @@ class Watch {
   [[nodiscard]] bool hopeless() const;
   // Keeps the evidence as it is now, so that what we are about to do to the job is not part of it.
   void freeze();
+  // A stopped rank that we continue, so that it can be ended, may get a little further first.
+  void freeze_if_held_by_a_stop();
   // Saves and prints the last report.
   void finish(int exit_status);
 
+  [[nodiscard]] RunView view() const { return {evidence_, report_, launch_, rings_, folder_.out()}; }
   [[nodiscard]] bool saw_ranks() const { return !evidence_.ranks.empty(); }
   [[nodiscard]] std::vector<int> death_descriptors() const { return recorder_.death_descriptors(); }
 
@@ -35,10 +40,14 @@ class Watch {
   // Returns whether there is a new inspection.
   bool inspect(Time now);
   void analyze_now();
+  void save_launch();
   void save_run();
   void save_report();
 
   DumpFolder& folder_;
+  std::filesystem::path rings_;
+  Launch launch_;
+  std::optional<std::uintmax_t> saved_ledger_size_;
   RunFile run_;
   Evidence evidence_;
   Recorder recorder_;

@@ -1,8 +1,25 @@
 #include "monitor/watched_ring.hpp"
 
+#include <sstream>
+
 #include "monitor/call_sites.hpp"
+#include "monitor/launch/secrets.hpp"
 
 namespace doctor {
+namespace {
+
+// An exception's message may quote a command or an address.
+void make_fit_to_keep(std::vector<ring::Entry>& entries) {
+  name_call_sites(entries);
+  for (ring::Entry& entry : entries) {
+    if (entry.kind != EntryKind::exception && entry.kind != EntryKind::settings) continue;
+    std::istringstream fields(std::exchange(entry.text, {}));
+    for (std::string field; std::getline(fields, field, '\0');)
+      entry.text += (field.starts_with("time=") ? field : own_secrets().withhold_in_prose(field)) + '\0';
+  }
+}
+
+}  // namespace
 
 WatchedRing::WatchedRing(const std::filesystem::path& path)
     : path_(path),
@@ -14,7 +31,7 @@ WatchedRing::WatchedRing(const std::filesystem::path& path)
 Look WatchedRing::look(std::uint64_t now) {
   Probe probe = probe_.look(Time(now));
   ring::Reading reading = reader_.read();
-  name_call_sites(reading.entries);
+  make_fit_to_keep(reading.entries);
   std::uint64_t device_progress = 0;
   for (const auto& [channel, value] : reading.counts) {
     if (channel.lane == Lane::kernel_progress || channel.lane == Lane::marker_progress)
@@ -32,7 +49,7 @@ Look WatchedRing::look(std::uint64_t now) {
 
 ring::Reading WatchedRing::read_afresh() const {
   ring::Reading reading = ring::Reader(mapping_.bytes()).read();
-  name_call_sites(reading.entries);
+  make_fit_to_keep(reading.entries);
   return reading;
 }
 

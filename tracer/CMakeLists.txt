@@ -12,7 +12,7 @@ function(add_guest_library name)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${guest} BUILD_RPATH_USE_ORIGIN ON)
 endfunction()
 
-add_guest_library(nccl-doctor-tracer interface.cpp)
+add_guest_library(nccl-doctor-tracer breakpoint.cpp interface.cpp)
 target_link_libraries(nccl-doctor-tracer PRIVATE doctor_ring)
 
 file(GLOB sources CONFIGURE_DEPENDS nccl/*.cpp)

@@ -9,6 +9,7 @@
 #include <exception>
 #include <string>
 
+#include "tracer/breakpoint.hpp"
 #include "tracer/entry_text.hpp"
 #include "tracer/ring/fingerprint.hpp"
 #include "tracer/ring/mapping.hpp"
@@ -32,6 +33,7 @@ struct Tracer {
   std::array<std::atomic<std::uint64_t>, 512> recent_entries{};  // most of a key's hash, over its id
   ring::IdTable<ring::kMaxCounters> groups;
   std::atomic<bool> traces_c10d{false};
+  const bool may_break = std::getenv("NCCL_DOCTOR_BREAK") != nullptr;
 };
 
 // Never freed: another thread may be writing until the process is gone.
@@ -119,6 +121,7 @@ std::uint32_t nccl_doctor_add_entry(doctor::EntryKind kind, const char* text, st
   if (active == nullptr) return 0;
   const std::uint32_t id = active->writer.add_entry(kind, {text, size}, dispensable);
   if (key != 0 && id != 0) active->entries.set(key, id);
+  if (kind == doctor::EntryKind::identity) doctor::tracer::arm_breakpoint({text, size});
   return id;
 }
 
@@ -152,13 +155,16 @@ Ticket nccl_doctor_issue(const doctor::Call* call) {
   Tracer* active = tracer();
   if (active == nullptr) return 0;
   active->traces_c10d.store(true, std::memory_order_relaxed);
+  if (active->may_break) doctor::tracer::hold_at_breakpoint(active->writer, *call);
   in_progress = {active->writer.issue(*call, moment()), call->group};
   return in_progress.ticket;
 }
 
 Ticket nccl_doctor_issue_below_c10d(const doctor::Call* call) {
   Tracer* active = tracer();
-  return active != nullptr ? active->writer.issue(*call, moment()) : 0;
+  if (active == nullptr) return 0;
+  if (active->may_break) doctor::tracer::hold_at_breakpoint(active->writer, *call);
+  return active->writer.issue(*call, moment());
 }
 
 void nccl_doctor_update_open(Ticket ticket, std::uint8_t set, std::uint8_t clear) {

@@ -133,6 +133,10 @@ void remark(const std::string& topic) {
   add_entry(EntryKind::remark, {{"topic", topic}, {"stack", std::to_string(call_site())}});
 }
 
+void note(const std::string& topic, const std::string& name, const std::string& value) {
+  add_entry(EntryKind::remark, {{"topic", topic}, {"text", name + '=' + value}});
+}
+
 void die(const std::string& message) {
   add_entry(EntryKind::exception, {{"time", std::to_string(ring::now())},
                                    {"type", "an error"},

@@ -87,6 +87,8 @@ void data_ran_out();
 std::uint32_t note_parameter(const std::string& name, std::int64_t elements, std::optional<Members> replicas,
                              bool orphan);
 void remark(const std::string& topic);
+// Something for a replay to compare. docs/dump-format.md lists the topics.
+void note(const std::string& topic, const std::string& name, const std::string& value);
 
 // Records the error, and exits without running destructors, which would wait for the other ranks.
 [[noreturn]] void die(const std::string& message);

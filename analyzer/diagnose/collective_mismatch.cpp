@@ -268,6 +268,7 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
   const auto add_party = [&](std::size_t party) {
     const Operation& op = *origin.parties[party].operation;
     ranks.push_back(conflict.parties[party].rank->number());
+    finding.operations[ranks.back()] = {op.id, operation_of(conflict, party).id};
     add_side(finding.sides, ranks.back(), describe(situation.job, op), location_of(op.stack),
              caller_of(op.stack));
     finding.blocked_step =

@@ -181,11 +181,12 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
   if (situation.job.replayed.contains(op.group)) finding.summary += " What CUDA graphs replay is unknown.";
   if (op.has(op_flag::kDetached)) finding.summary += " A rank that is waiting for its GPU looks the same.";
   if (is_stopped(situation, first)) {
-    finding.summary += fmt::format(" {} stopped by a signal or a debugger.",
-                                   ranks_that({roots[0]}, first->ended ? "was" : "is"));
+    const bool gone = first->ended || situation.run.aborted;
+    finding.summary +=
+        fmt::format(" {} stopped by a signal or a debugger.", ranks_that({roots[0]}, gone ? "was" : "is"));
     finding.pattern = "stopped";
-    finding.advice = first->ended ? "Find what stopped that process, such as SIGSTOP or a debugger."
-                                  : "Continue the stopped process, or detach the debugger from it.";
+    finding.advice = gone ? "Find what stopped that process, such as SIGSTOP or a debugger."
+                          : "Continue the stopped process, or detach the debugger from it.";
   } else if (first == nullptr) {
     finding.advice =
         "Check that every rank was started, and that all have the same address, port and world size.";

@@ -70,6 +70,7 @@ void add_side(std::vector<Side>& sides, int rank, std::string doing, std::option
 void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks, Finding& finding) {
   for (const int rank : ranks) {
     const Wait& wait = main_wait(situation.waits.at(rank));
+    finding.operations[rank] = {wait.operation->id, wait.operation->id};
     std::string doing = describe(situation.job, *wait.operation);
     doing += describe_device_state(*situation.job.rank(rank), *wait.operation);
     if (!wait.need->absent.empty() && !is_point_to_point(wait.operation->kind)) {

@@ -41,8 +41,8 @@ std::int64_t started_at(const fs::path& dump) {
 }  // namespace
 
 bool is_part_of_dump(const fs::path& file) {
-  return file.extension() == kTraceExtension || file.filename() == kRunFileName ||
-         file.filename() == "report.json";
+  constexpr std::array kNames{kRunFileName, kLaunchFileName, kReplayFileName, "report.json"};
+  return file.extension() == kTraceExtension || std::ranges::count(kNames, file.filename().string()) != 0;
 }
 
 std::vector<fs::path> find_dumps(const std::vector<fs::path>& paths) {

@@ -12,6 +12,8 @@
 namespace doctor {
 
 constexpr const char* kTraceExtension = ".trace";
+constexpr const char* kLaunchFileName = "launch.json";
+constexpr const char* kReplayFileName = "replay.json";
 
 // The input holds no evidence that we can use.
 struct UnusableInput : std::runtime_error {

@@ -2,17 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
-#include <fstream>
-
+#include "analyzer/read/own_json.hpp"
 #include "analyzer/read/trace_file.hpp"
 #include "analyzer/report/finding_json.hpp"
 
 namespace doctor {
 namespace {
-
-constexpr std::uintmax_t kMaxBytes = 16 << 20;
-constexpr int kMaxDepth = 16;
 
 RunFile decode(const Json& json) {
   if (const auto version = json.at("format").get<std::uint32_t>(); version != kDumpVersion) {
@@ -67,20 +62,8 @@ std::string encode_run_file(const RunFile& run) {
 }
 
 RunFile read_run_file(const std::filesystem::path& path) {
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) throw std::runtime_error(error.message());
-  if (size == 0) throw std::runtime_error("it is empty");
-  if (size > kMaxBytes) throw std::runtime_error("it is larger than 16 MiB");
-  std::ifstream file(path);
-  if (!file) throw std::runtime_error(std::strerror(errno));
   try {
-    return decode(Json::parse(file, [](int depth, Json::parse_event_t, Json&) {
-      if (depth > kMaxDepth) throw std::runtime_error("it is nested too deeply");
-      return true;
-    }));
-  } catch (const Json::parse_error& broken) {
-    throw std::runtime_error(fmt::format("it is truncated or not JSON, at byte {}", broken.byte));
+    return decode(read_own_json(path));
   } catch (const Json::exception&) {
     throw std::runtime_error("it is not the run file of an nccl-doctor dump");
   }

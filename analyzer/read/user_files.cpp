@@ -22,10 +22,9 @@ constexpr std::size_t kMaxFiles = 300'000;
 
 // Programs and their settings quote the messages that we look for, and weights take long to read.
 constexpr auto kNotEvidence = std::to_array<std::string_view>(
-    {".py",     ".pyc",         ".ipynb", ".sh",    ".sbatch",  ".slurm",       ".yaml", ".yml",
-     ".toml",   ".md",          ".rst",   ".html",  ".c",       ".cc",          ".cpp",  ".h",
-     ".hpp",    ".cu",          ".o",     ".a",     ".so",      ".pt",          ".pth",  ".ckpt",
-     ".distcp", ".safetensors", ".npy",   ".arrow", ".parquet", kTraceExtension});
+    {".py",  ".pyc",  ".ipynb", ".sh",   ".sbatch", ".slurm",       ".yaml", ".yml",   ".toml",   ".md",
+     ".rst", ".html", ".c",     ".cc",   ".cpp",    ".h",           ".hpp",  ".cu",    ".o",      ".a",
+     ".so",  ".pt",   ".pth",   ".ckpt", ".distcp", ".safetensors", ".npy",  ".arrow", ".parquet"});
 
 // torchrun keeps each attempt's output in a folder of its own.
 bool is_earlier_attempt(const fs::path& folder) {
@@ -46,9 +45,7 @@ void search(const fs::path& folder, int depth, const std::vector<fs::path>& left
     return;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const fs::path name = entry.path().filename();
-    if (name.string().starts_with('.') || name == kRunFileName || name == "report.json" ||
-        name == "site-packages")
-      continue;
+    if (name.string().starts_with('.') || is_part_of_dump(name) || name == "site-packages") continue;
     if (entry.is_directory(error)) {
       if (depth > 0 && !entry.is_symlink(error) && !is_earlier_attempt(entry.path()))
         search(entry.path(), depth - 1, left_out, files);

@@ -14,16 +14,6 @@
 namespace doctor {
 namespace {
 
-std::string shell_word(const std::string& text) {
-  const bool plain = std::ranges::all_of(text, [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-./+=:,@").find(static_cast<char>(c)) != std::string_view::npos;
-  });
-  std::string word = text.starts_with('-') || text.starts_with('+') ? "./" : "";
-  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return plain ? word : '\'' + word + '\'';
-}
-
 std::string title_of(const Finding& finding) {
   const char* certainty = finding.certainty == Certainty::proven ? "proven" : "suspected";
   if (finding.kind == FindingKind::straggler) return "SLOW RANK";
@@ -78,8 +68,8 @@ std::string next_command(const Finding* first, const std::string& dump_folder) {
       !first->sides.empty() && first->sides[0].location)
     place = first->sides[0].location;
   if (place && !place->file.starts_with('<'))
-    return fmt::format("less -N +{} {}", place->line, shell_word(place->file));
-  return dump_folder.empty() ? "" : "nccl-doctor analyze --json " + shell_word(dump_folder);
+    return fmt::format("less -N +{} {}", place->line, shell_path(place->file));
+  return dump_folder.empty() ? "" : "nccl-doctor analyze --json " + shell_path(dump_folder);
 }
 
 std::string resolution_of(const Finding& finding) {
@@ -133,6 +123,20 @@ std::string report_text(const Report& report, const std::string& dump_folder) {
 
 std::string resolution_text(const Finding& finding) {
   return "nccl-doctor: resolved. " + printable(resolution_of(finding)) + '\n';
+}
+
+std::string shell_word(const std::string& text) {
+  const bool plain = !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-./+=:,@").find(static_cast<char>(c)) != std::string_view::npos;
+  });
+  std::string word;
+  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return plain ? word : '\'' + word + '\'';
+}
+
+std::string shell_path(const std::string& path) {
+  return shell_word(path.starts_with('-') || path.starts_with('+') ? "./" + path : path);
 }
 
 std::string printable(std::string_view bytes) {

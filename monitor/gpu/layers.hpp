@@ -2,8 +2,9 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <string>
+
+#include "monitor/variables.hpp"
 
 namespace doctor {
 
@@ -17,7 +18,6 @@ struct GpuOptions {
 bool wants_nccl_layer(const GpuOptions& options);
 
 // Each keeps what the user has set. `folder` has our libraries.
-using Variables = std::map<std::string, std::string>;
 Variables nccl_variables(const std::filesystem::path& folder, const GpuOptions& options,
                          const std::string& ras_address);
 // Empty, with a message, if CUPTI cannot be had.

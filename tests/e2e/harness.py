@@ -123,9 +123,23 @@ class Doctor:
         options = {"capture_output": True, "text": True, "timeout": PATIENCE}
         return subprocess.run(command, env=self.env, cwd=self.folder, check=True, **options)
 
-    def cli(self, *arguments):
-        options = {"capture_output": True, "text": True, "timeout": PATIENCE}
-        return subprocess.run([DOCTOR, *arguments], env=self.env, cwd=self.folder, check=False, **options)
+    def cli(self, *arguments, **more):
+        options = {"capture_output": True, "text": True, "timeout": PATIENCE, "cwd": self.folder} | more
+        return subprocess.run([DOCTOR, *arguments], env=self.env, check=False, **options)
+
+    def replay(self, *arguments, dumps=None):
+        """Replays the last run, and returns replay.json."""
+        done = self.cli("replay", "--yes", "--out", self.folder / "again", dumps or self.out, *arguments)
+        print(done.stderr)
+        assert done.returncode in (0, 1)
+        result = json.loads((self.folder / "again/replay.json").read_text())
+        assert done.returncode == (result["outcome"] != "reproduced")
+        assert self.processes() == []
+        return result
+
+    def launch(self):
+        (path,) = self.out.glob("*/launch.json")
+        return json.loads(path.read_text())
 
     def analyze(self, path=None):
         done = self.cli("analyze", "--json", path or self.out)

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from harness import CATALOGUE, assert_finding, forked, in_turn, torchrun
+from reproducers import assert_reproducer_shows
 
 INDEX = json.loads((CATALOGUE / "index.json").read_text())
 FAULTY = [name for name, case in INDEX.items() if "kind" in case]
@@ -52,6 +53,8 @@ def test_a_fault_is_named_live_and_post_mortem(either, name):
         assert either.report()["verdict"] == "faulty"
     if case["kind"] in ("collective_mismatch", "deadlock"):
         assert either.report()["findings"][0]["location"]["file"].endswith(f"{name}.py")
+        if either.tracer == "native":
+            assert assert_reproducer_shows(either, either.out, either.report()["findings"][0])["RANKS"] == 2
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))

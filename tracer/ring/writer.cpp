@@ -131,6 +131,11 @@ void Writer::note_issuer(std::uint16_t thread) {
   set_flags(process_flag::kSeveralIssuers);
 }
 
+std::uint64_t Writer::next_position(const Call& call) {
+  const Word* issued = takes_position(call) ? counter(channel_of(call)) : nullptr;
+  return issued != nullptr ? issued->load(kRelaxed) : kNoPosition;
+}
+
 // The counter moves first. A reader that catches us halfway then sees the operation as issued, and so
 // never concludes that this rank is holding the others up.
 Ticket Writer::issue(const Call& call, Moment at) {

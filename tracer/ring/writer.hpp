@@ -29,6 +29,8 @@ class Writer {
   std::uint32_t add_entry(EntryKind kind, std::string_view text, bool dispensable);
 
   Ticket issue(const Call& call, Moment at);
+  // The position that issue() would give it.
+  std::uint64_t next_position(const Call& call);
   void update_open(Ticket ticket, std::uint8_t set, std::uint8_t clear);
   void begin_wait(Ticket ticket, bool timed, Moment at);
   void end_wait(Ticket ticket, Outcome outcome, Moment at);

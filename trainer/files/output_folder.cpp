@@ -55,9 +55,13 @@ bool continues_in_place(const Options& options) {
 
 }  // namespace
 
+bool resumes_from_latest(const Options& options) {
+  return boost::iequals(options.resume_from_checkpoint, kLatestCheckpoint);
+}
+
 void settle_output_folder(Options& options) {
   std::string& resume = options.resume_from_checkpoint;
-  if (boost::iequals(resume, kLatestCheckpoint)) resume = kLatestCheckpoint;
+  if (resumes_from_latest(options)) resume = kLatestCheckpoint;
   if (boost::iequals(resume, "false")) resume.clear();
   fs::path& folder = options.output_dir;
   if (folder.empty() && options.run_name.empty() && resume == kLatestCheckpoint)

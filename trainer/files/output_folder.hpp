@@ -10,6 +10,8 @@ namespace doctor::train {
 constexpr const char* kLatestCheckpoint = "true";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 
+bool resumes_from_latest(const Options& options);
+
 // Names the folder, and refuses one that cannot be written or whose contents would be lost.
 void settle_output_folder(Options& options);
 

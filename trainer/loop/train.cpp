@@ -6,7 +6,9 @@
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
+#include <torch/version.h>
 
+#include "tracer/interface.hpp"
 #include "tracer/torch/kernel.hpp"
 #include "trainer/files/output_folder.hpp"
 #include "trainer/loop/fault.hpp"
@@ -16,6 +18,7 @@
 #include "trainer/loop/schedule.hpp"
 #include "trainer/model/decoder.hpp"
 #include "trainer/model/weights.hpp"
+#include "trainer/plan/provenance.hpp"
 #include "trainer/say.hpp"
 
 namespace doctor::train {
@@ -62,6 +65,8 @@ class Trainer {
       if (is_due(options_.evaluation_strategy, options_.eval_steps, metrics->step))
         metrics->eval_loss = evaluate();
       if (journal_) journal_->add(*metrics);
+      if (journal_ && records_loss(metrics->step))
+        trace::note("loss", std::to_string(done), fmt::format("{}", metrics->loss));
       if (is_due(options_.save_strategy, options_.save_steps, metrics->step)) {
         const auto phase = Scope::phase("checkpoint");
         saver_.save_checkpoint(metrics->step);
@@ -203,6 +208,10 @@ int train_rank(const Plan& plan, const Placement& placement) {
   // Outside the `try`, as destroying a group waits for its unfinished collectives.
   std::optional<Mesh> mesh;
   try {
+    if (placement.local_rank == 0 && nccl_doctor_is_open()) {
+      trace::note("version", "torch", TORCH_VERSION);
+      for (const auto& [name, value] : provenance_of(plan)) trace::note("trainer", name, value);
+    }
     mesh = join_mesh(plan.options, placement);
     Trainer(plan, *mesh).run();
     return 0;

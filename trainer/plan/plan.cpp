@@ -5,6 +5,7 @@
 #include "trainer/data/tokenize.hpp"
 #include "trainer/files/output_folder.hpp"
 #include "trainer/plan/combinations.hpp"
+#include "trainer/plan/provenance.hpp"
 #include "trainer/plan/resume.hpp"
 
 namespace doctor::train {
@@ -47,6 +48,7 @@ void read_data(Plan& plan, Notes& notes) {
 
 Plan make_plan(Options options, int ranks, Notes& notes) {
   Plan plan;  // g++ 12 would destroy its options twice if a designated initializer threw
+  obey_variables(options, notes);
   plan.model = model_config(options, notes);
   settle_flags(options, plan.model, ranks, notes);
   settle_output_folder(options);

@@ -15,7 +15,8 @@ struct Plan {
   std::vector<Tokens> rows;
   std::vector<Tokens> eval_rows;
   BatchShape batch;
-  std::int64_t first_step = 0;  // how many a resumed run has behind it
+  std::filesystem::path checkpoint;  // that it resumes from
+  std::int64_t first_step = 0;       // how many a resumed run has behind it
   std::int64_t steps = 0;
 };
 

@@ -91,6 +91,7 @@ void resume_if_asked(Plan& plan, Notes& notes) {
     }
     checkpoint = saved.rbegin()->second;
   }
+  plan.checkpoint = checkpoint;
   read_state(checkpoint, plan, notes);
   read_tensors(checkpoint, plan);
 }

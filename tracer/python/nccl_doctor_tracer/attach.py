@@ -22,10 +22,22 @@ PATCHES = {
 }
 if "NCCL_DOCTOR_CUPTI" in os.environ:
     PATCHES["torch.autograd.profiler"] = "profilers"
+# These go to seeds.py.
+RECORDING_SEEDS = os.environ.get("NCCL_DOCTOR_SEEDS") != "off"
+SEEDED = ("random", "numpy.random", "torch", "multiprocessing.spawn") if RECORDING_SEEDS else ()
+
+
+@harmless
+def _patch_seeds(module: ModuleType) -> None:
+    importlib.import_module(f"{__package__}.seeds").patch(module)
 
 
 @harmless
 def _patch(module: ModuleType) -> None:
+    if module.__name__ in SEEDED:
+        _patch_seeds(module)
+    if module.__name__ not in PATCHES:
+        return
     importlib.import_module(f"{__package__}.{PATCHES[module.__name__]}").patch(module)
     importlib.import_module(f"{__package__}.dynamo").hide_from_compiler()
 
@@ -37,7 +49,7 @@ class _PatchOnImport:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in PATCHES or name in self._finding:
+        if (name not in PATCHES and name not in SEEDED) or name in self._finding:
             return None
         self._finding.add(name)
         try:
@@ -60,6 +72,12 @@ class _PatchOnImport:
 @harmless
 def start() -> None:
     sys.meta_path.insert(0, _PatchOnImport())
+    if RECORDING_SEEDS:
+        from . import entropy
+
+        entropy.start()
+        if "random" in sys.modules:  # by a .pth file
+            _patch_seeds(sys.modules["random"])
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         from . import identity
 

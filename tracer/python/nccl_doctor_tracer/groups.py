@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-from . import identity, ring
+from . import identity, provenance, ring
 from .harmless import harmless
 from .rendezvous import rendezvous_of
 from .stacks import intern_stack
@@ -92,6 +92,8 @@ class Groups:
             return None
         identity.confirm(rank, size, port, address, install_hooks())
         self._world += 1
+        if self._world == 0:
+            provenance.record(rank)
         self._occurrences.clear()
         return self._add("world", None, range(size))
 
