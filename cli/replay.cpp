@@ -23,8 +23,7 @@ Launch launch_in(const std::filesystem::path& dump) {
   if (!std::filesystem::exists(dump / kLaunchFileName)) {
     throw UnusableInput(
         fmt::format("{} does not say how the job was started. Record it again with `nccl-doctor run`, or "
-                    "make a script that "
-                    "shows the fault with `nccl-doctor repro`",
+                    "make a script that shows the fault with `nccl-doctor repro`",
                     dump.string()));
   }
   try {
@@ -67,8 +66,7 @@ Verb add_replay(CLI::App& app, std::span<char*> words) {
       "COMMAND", options.command, "After --, a changed job to run in place of the recorded one");
   verb->footer(
       "Exits with 0 if the recorded outcome came about again, 1 if not (as for a fixed job), and 2 for "
-      "unusable "
-      "input.\n\nExamples:\n  nccl-doctor replay dumps/20310101-120000\n"
+      "unusable input.\n\nExamples:\n  nccl-doctor replay dumps/20310101-120000\n"
       "  nccl-doctor replay dumps/20310101-120000 -- torchrun --nproc-per-node 4 fixed.py");
   return {verb, kUnusableInput, [=] {
             std::vector<std::string>& given = flags->options.command = as_given(*verb, command, words);

@@ -85,8 +85,7 @@ void tell_not_reproduced(const Course& recorded, const Course& replay, ReplayRes
       result.parting->step < recorded.fault_step().value_or(0)) {
     result.sentences.emplace_back(
         "Its values differ from before the fault, so it may not have met the same conditions. Try other "
-        "seeds "
-        "with `nccl-doctor sweep`.");
+        "seeds with `nccl-doctor sweep`.");
   }
 }
 
@@ -180,8 +179,7 @@ ReplayResult judge_replay(const Course& recorded, const Course& replay, const Co
   if (result.outcome == "not_reproduced" && result.differences.empty() && !replay.evidence.run.interrupted) {
     result.sentences.emplace_back(
         "Nothing that is recorded differs. Look at files that the command does not name, timing, kernels "
-        "that "
-        "are not deterministic, os.urandom, and the order of a set of strings (set PYTHONHASHSEED).");
+        "that are not deterministic, os.urandom, and the order of a set of strings (set PYTHONHASHSEED).");
   }
   return result;
 }

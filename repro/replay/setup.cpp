@@ -28,8 +28,7 @@ void choose_command(const Launch& launch, const ReplayOptions& options, const Va
     if (!whole) {
       throw UnusableInput(
           fmt::format("part of the command was withheld from the dump: {}. Set the variable that it names, "
-                      "if it names one, or "
-                      "give the whole command after --",
+                      "if it names one, or give the whole command after --",
                       command_line(launch.command)));
     }
     setup.command.push_back(*whole);
