@@ -81,8 +81,7 @@ std::pair<std::string, std::string> rule_for(const Activity& activity) {
     case holding_gil:
       return {
           "No other Python thread of that process can run until the call returns. Check what it was given, "
-          "or "
-          "make it release the GIL.",
+          "or make it release the GIL.",
           "gil_held"};
     case making_progress:
       return {
@@ -92,8 +91,7 @@ std::pair<std::string, std::string> rule_for(const Activity& activity) {
     case spinning:
       return {
           "Check that the loop there can end with this rank's data. A long computation looks the same, and "
-          "ends "
-          "by itself.",
+          "ends by itself.",
           "spinning"};
     case sleeping:
       return {

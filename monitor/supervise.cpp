@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzer/report/text.hpp"
 #include "monitor/abandoned.hpp"
 #include "monitor/gpu/ras.hpp"
 #include "monitor/guest.hpp"
@@ -73,13 +74,22 @@ class Supervisor {
       if (options_.gpu.nccl == "auto" && rings_ && !ras_address_)
         say("there is no NVIDIA driver here, so NCCL and GPU tracing is off.");
       guarded([&] { watch_->finish(status); });
-      if (options_.follower != nullptr) guarded([&] { options_.follower->conclude(watch_->view()); });
+      guarded([&] { conclude(watch_->view()); });
     }
     return status;
   }
 
  private:
   static bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
+
+  void conclude(const RunView& run) const {
+    if (options_.follower != nullptr) {
+      options_.follower->conclude(run);
+    } else if (run.report.verdict == Verdict::faulty && !run.out.empty()) {
+      write_all(STDERR_FILENO,
+                printable("To see it again: nccl-doctor replay " + shell_path(run.out)) + '\n');
+    }
+  }
 
   void add_gpu_layers(Command& command) {
     if (options_.gpu.cupti) command.environment.merge(cupti_variables(guest_.folder()));

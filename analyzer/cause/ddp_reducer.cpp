@@ -78,8 +78,7 @@ void explain_ready_twice(const Job& job, Finding& finding) {
   finding.label = Label{"backward"};
   finding.summary = fmt::format(
       "DDP was built with find_unused_parameters{}, and marked a parameter as unused that then got a "
-      "gradient. "
-      "Reentrant checkpointing does that: it hides its parameters from the forward's graph.",
+      "gradient. Reentrant checkpointing does that: it hides its parameters from the forward's graph.",
       line ? fmt::format(" ({}:{})", short_path(line->file), line->line) : "");
   advise(Pattern::checkpoint_find_unused, rank->traits, finding);
 }

@@ -13,10 +13,14 @@ Time time_of(std::uint64_t nanoseconds) {
   return Time(std::min(nanoseconds, kLatest));
 }
 
+// Nearly every record is about one of the last few operations, which are still in the cache.
 std::deque<Operation>::iterator place_of(std::deque<Operation>& history, std::uint64_t id) {
-  if (history.empty() || history.back().id < id) return history.end();
-  if (history.back().id == id) return history.end() - 1;
-  return std::ranges::lower_bound(history, id, {}, &Operation::id);
+  constexpr int kRecent = 8;
+  auto place = history.end();
+  for (int tried = 0; tried < kRecent; ++tried, --place) {
+    if (place == history.begin() || std::prev(place)->id < id) return place;
+  }
+  return std::ranges::lower_bound(history.begin(), place, id, {}, &Operation::id);
 }
 
 Operation* find(Rank& rank, std::uint64_t id) {

@@ -57,8 +57,7 @@ class Sweeper {
                       done < total ? fmt::format(" (about {} left)", in_seconds(left)) : ""));
       if (!trial.seed_took_effect && !std::exchange(warned, true)) {
         say("the job sets its own seed, so the runs may all be alike. Write {seed} in the command where it "
-            "takes "
-            "one, or have it read NCCL_DOCTOR_SEED.");
+            "takes one, or have it read NCCL_DOCTOR_SEED.");
       }
       sweep_.trials.push_back(trial);
     }

@@ -24,6 +24,7 @@ def topics(result):
 
 def test_an_unseeded_fault_is_reproduced_and_its_fix_confirmed(doctor, job):
     assert doctor.run(torchrun(2, *job), "--on-hang=abort") == 124
+    assert doctor.stderr.endswith(f"To see it again: nccl-doctor replay {doctor.out}\n")
     result = doctor.replay()
     assert result["summary"].startswith("reproduced: same rank, step and collective.")
     assert (result["parting"], result["differences"]) == (None, [])
