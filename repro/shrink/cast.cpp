@@ -43,7 +43,8 @@ void replace_reductions(Program& program) {
 
 Cast::Cast(const Job& job, const std::set<int>& ranks, const std::vector<int>& culprits) : job_(job) {
   for (const int rank : ranks) program_.parts.push_back({rank, std::ranges::count(culprits, rank) != 0});
-  std::iota(program_.groups.emplace_back(ranks.size()).begin(), program_.groups.back().end(), 0);
+  std::vector<int>& world = program_.groups.emplace_back(ranks.size());
+  std::iota(world.begin(), world.end(), 0);
 }
 
 std::optional<int> Cast::rank_of(int recorded_rank) const {

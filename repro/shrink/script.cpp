@@ -70,15 +70,14 @@ class Statement {
     for (const Role& role : roles_) values[role.diverges ? 1 : 0][role.rank] = of((*role.acts)[index_]);
     if (values[0].empty() || values[1].empty()) return by_rank(values[values[0].empty() ? 1 : 0]);
     const auto [usual, diverging] = std::pair(by_rank(values[0]), by_rank(values[1]));
-    return usual == diverging ? usual : fmt::format("({} if diverges else {})", diverging, usual);
+    return usual == diverging ? usual : fmt::format("{} if diverges else {}", diverging, usual);
   }
 
   [[nodiscard]] std::string tensor(std::size_t shares = 1) const {
     const std::string dtype =
         value([](const Act& act) { return fmt::format("torch.{}", name_of(act.dtype)); });
-    return fmt::format("torch.zeros({}{})",
-                       value([&](const Act& act) { return std::to_string(act.count * shares); }),
-                       dtype == "torch.float32" ? "" : ", dtype=" + dtype);
+    const std::string count = value([&](const Act& act) { return std::to_string(act.count * shares); });
+    return fmt::format("torch.zeros({}{})", count, dtype == "torch.float32" ? "" : ", dtype=" + dtype);
   }
 
   [[nodiscard]] std::vector<std::string> uneven_arguments() const {
@@ -96,7 +95,8 @@ class Statement {
     const std::size_t members = program_.groups[act_.group].size();
     const std::string peer = value([](const Act& act) { return std::to_string(act.peer); });
     const std::string list = fmt::format("[{} for _ in range({})]", tensor(), members);
-    const std::string roots_list = fmt::format("{} if rank == {} else None", list, peer);
+    const std::string roots_list = fmt::format(
+        "{} if rank == {} else None", list, peer.find(" if ") == std::string::npos ? peer : '(' + peer + ')');
     switch (act_.kind) {
       case OpKind::all_reduce:
         return {tensor()};

@@ -35,6 +35,7 @@ def test_a_dump_of_every_format_opens_whole(doctor, sample):
         ),
         ("inspection", {"kind": "missing_rank", "culprit_ranks": [1], "pattern": "blocked_on_lock"}),
         ("devices", {"kind": "missing_rank", "culprit_ranks": [2], "pattern": "stuck_gpu"}),
+        ("launch", {"kind": "collective_mismatch", "culprit_ranks": [3], "pattern": "uneven_batches"}),
     ],
 )
 def test_so_does_a_dump_with_each_optional_part(doctor, sample, expected):

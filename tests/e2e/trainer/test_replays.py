@@ -16,7 +16,7 @@ def replayed_output(doctor):
 
 
 def test_the_moe_hang_recurs_in_twenty_replays_of_twenty(doctor):
-    assert doctor.run(command(MOE, "--seed=SEED", "--output_dir=first"), "--on-hang=abort") in (1, 124)
+    assert doctor.run(command(MOE, "--seed=1", "--output_dir=first"), "--on-hang=abort") in (1, 124)
     recorded = doctor.report()["findings"][0]
     losses = column(doctor.folder / "first")
     assert len(losses) == recorded["step"] > 0
