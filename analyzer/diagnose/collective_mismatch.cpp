@@ -255,6 +255,16 @@ void explain_origin(const Situation& situation, const Conflict& conflict, const 
   }
 }
 
+// Ranks may count their steps differently, as when only some have an optimizer.
+bool were_in_one_step_before(const Suspect& a, const Suspect& b) {
+  const auto before = [](const Suspect& party) {
+    const Operation& op = *party.operation;
+    return op.position > 0 ? find_operation(*party.rank, channel_of(op), op.position - 1) : nullptr;
+  };
+  return before(a) != nullptr && before(b) != nullptr && before(a)->step > 0 &&
+         before(a)->step == before(b)->step;
+}
+
 Finding finding_for(const Situation& situation, const Conflict& conflict) {
   Finding finding{.kind = FindingKind::collective_mismatch, .certainty = Certainty::proven};
   std::vector<const Rank*> members;
@@ -295,7 +305,8 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
   const Operation& shown = *origin.parties[culprits.empty() ? 0 : culprits[0]].operation;
   const auto [differs, advice] = explain(conflict);
   // A rank that left a collective out meets the others' with one from its next step.
-  finding.step = shown.position != conflict.position
+  finding.step = shown.position != conflict.position ||
+                         were_in_one_step_before(origin.parties[own], origin.parties[peer])
                      ? std::min(shown.step, origin.parties[peer].operation->step)
                      : shown.step;
   finding.location = location_of(shown.stack);

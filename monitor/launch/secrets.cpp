@@ -66,7 +66,7 @@ std::vector<std::string_view> login_secrets(std::string_view text) {
 // NAME=VALUE, "NAME": "VALUE", or --NAME VALUE in a shell's command.
 std::vector<std::string_view> named_secrets(std::string_view text) {
   static const Regex kPair(
-      R"re((--?[A-Za-z][\w.-]* +|[\w.-]+\\?["']?(?: *= *|: *))("[^"]*"|'[^']*'|[^\s"'=&;-][^\s"';&]*|\\"[^"]*"))re");
+      R"re((--?[A-Za-z][\w.-]* +|[\w.-]+\\?["']?(?: *= *|: *))(?:(?:[Bb]earer|Basic|[Tt]oken) +)?("[^"]*"|'[^']*'|[^\s"'=&;-][^\s"';&]*|\\"[^"]*"))re");
   return spans_of(kPair, 2, text, [](const Match& match) {
     return match[1] != "key=" && names_a_secret(match[1]) && could_be_secret(match[2]);
   });

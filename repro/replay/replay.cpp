@@ -35,7 +35,13 @@ class Replayer : public Follower {
   }
 
   void conclude(const RunView& run) override {
-    const Course replay(run.evidence, run.report, run.launch);
+    // A file that the job writes, such as a log, is none of its inputs.
+    Launch launch = run.launch;
+    std::erase_if(launch.files, [&](const auto& file) {
+      std::error_code ignored;
+      return fs::last_write_time(file.first, ignored) >= began_;
+    });
+    const Course replay(run.evidence, run.report, launch);
     comparison_.catch_up(replay);
     result_ =
         judge_replay(recorded_, replay, comparison_, breakpoints_ != nullptr && breakpoints_->holding());
@@ -62,6 +68,7 @@ class Replayer : public Follower {
   const Course& recorded_;
   Comparison comparison_;
   Breakpoints* breakpoints_;
+  fs::file_time_type began_ = fs::file_time_type::clock::now();
   std::optional<ReplayResult> result_;
   bool told_of_parting_ = false;
   bool told_of_passing_ = false;

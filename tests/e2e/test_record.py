@@ -80,6 +80,7 @@ def test_seeds_can_be_left_alone(doctor):
         [f"https://store.example/data?part=1&X-Amz-Signature={SECRET}"],
         [f"--data=https://store.example/data?token={SECRET}"],
         ["-H", f"Authorization: Bearer {SECRET}"],
+        ["-c", f"curl -H 'Authorization: token {SECRET}' && train"],
         ["--anything", TOKEN],
     ],
 )

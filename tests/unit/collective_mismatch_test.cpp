@@ -13,6 +13,13 @@ TEST(CollectiveMismatch, TheRankThatIsABatchShortIsNamed) {
   EXPECT_EQ(finding.effect, Effect::hang);
 }
 
+TEST(CollectiveMismatch, ARankThatSkipsAStepsLastCollectiveDivergedInThatStep) {
+  const Program whole = all_reduce() + barrier() + step();
+  const Program skipping = whole + whole + all_reduce() + step() + whole;
+  SimulatedJob job({whole + whole + whole, skipping, whole + whole + whole});
+  expect(job.finding_after(0s), {collective_mismatch, proven, {1}, 2});
+}
+
 TEST(CollectiveMismatch, TheRankThatGlooAbortsIsNotTheCulprit) {
   SimulatedJob job({train(3) + all_gather(8).async() + is_killed(SIGABRT), train(3) + all_gather(16),
                     train(3) + all_gather(8)});
