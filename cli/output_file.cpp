@@ -33,7 +33,7 @@ void check_replaceable(const fs::path& file, std::string_view start, const std::
   std::string head(start.size(), '\0');
   std::ifstream(file).read(head.data(), std::ssize(head));
   if (head != start)
-    throw std::runtime_error("it exists, and this flag did not write it. Remove it, or choose another name");
+    throw std::runtime_error("it exists, and is not our own output. Remove it, or choose another name");
 }
 
 }  // namespace

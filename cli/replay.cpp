@@ -38,6 +38,8 @@ int replay_dump(ReplayFlags flags) {
   if (flags.stall_timeout) flags.options.stall_timeout = stall_timeout_of(*flags.stall_timeout);
   const auto [evidence, earlier, folder] = load_evidence({flags.dumps});
   const Launch launch = launch_in(folder);
+  if (std::error_code error; std::filesystem::equivalent(flags.out, folder + "/..", error))
+    throw UnusableInput("--out holds the recorded run, which the replay would hide. Choose another folder");
   const Report report = analyze(evidence, earlier);
   if (report.ranks.empty())
     throw UnusableInput("no rank was traced in the recorded run, so there is nothing to replay");
@@ -64,13 +66,16 @@ Verb add_replay(CLI::App& app, std::span<char*> words) {
   verb->add_option("DUMPS", flags->dumps, "The recorded run's folder")->required();
   const CLI::Option* command = verb->add_option(
       "COMMAND", options.command, "After --, a changed job to run in place of the recorded one");
+  verb->allow_extras();  // to explain a command that lacks its --
   verb->footer(
       "Exits with 0 if the recorded outcome came about again, 1 if not (as for a fixed job), and 2 for "
       "unusable input.\n\nExamples:\n  nccl-doctor replay dumps/20310101-120000\n"
       "  nccl-doctor replay dumps/20310101-120000 -- torchrun --nproc-per-node 4 fixed.py");
   return {verb, kUnusableInput, [=] {
             std::vector<std::string>& given = flags->options.command = as_given(*verb, command, words);
-            if (!given.empty() && std::string_view(words[words.size() - given.size() - 1]) != "--")
+            if (given.empty() && verb->remaining_size() > 0) throw CLI::ExtrasError(verb->remaining());
+            if (verb->remaining_size() > 0 ||
+                (!given.empty() && std::string_view(words[words.size() - given.size() - 1]) != "--"))
               throw UnusableInput("give one folder of dumps. A changed command goes after --");
             return replay_dump(*flags);
           }};

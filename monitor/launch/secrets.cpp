@@ -54,7 +54,8 @@ std::vector<std::string_view> shaped_secrets(std::string_view text) {
 }
 
 std::vector<std::string_view> url_secrets(std::string_view text) {
-  static const Regex kLogin(R"(://([^/\s"']+)@)");
+  // A password may hold a bare slash. A port is followed by one too, but has only digits.
+  static const Regex kLogin(R"(://([^/\s"':]*:\d*[^\d/\s"'][^\s"']*|[^/\s"']+)@)");
   return spans_of(kLogin, 1, text);
 }
 
@@ -64,11 +65,23 @@ std::vector<std::string_view> login_secrets(std::string_view text) {
 }
 
 // NAME=VALUE, "NAME": "VALUE", or --NAME VALUE in a shell's command.
-std::vector<std::string_view> named_secrets(std::string_view text) {
+std::vector<std::string_view> pairs_in(std::string_view text, const Filter& accept) {
   static const Regex kPair(
       R"re((--?[A-Za-z][\w.-]* +|[\w.-]+\\?["']?(?: *= *|: *))(?:(?:[Bb]earer|Basic|[Tt]oken) +)?("[^"]*"|'[^']*'|[^\s"'=&;-][^\s"';&]*|\\"[^"]*"))re");
-  return spans_of(kPair, 2, text, [](const Match& match) {
-    return match[1] != "key=" && names_a_secret(match[1]) && could_be_secret(match[2]);
+  return spans_of(kPair, 2, text, [&](const Match& match) {
+    return names_a_secret(match[1]) && could_be_secret(match[2]) && accept(match);
+  });
+}
+
+std::vector<std::string_view> named_secrets(std::string_view text) {
+  return pairs_in(text, [](const Match& match) { return match[1] != "key="; });
+}
+
+// In code and in messages, a bare word is a variable, and a key is most often a dictionary's.
+std::vector<std::string_view> quoted_secrets(std::string_view text) {
+  static const Regex kSurely("(?i)passw|passphrase|secret|api.?key|access.?key|token");
+  return pairs_in(text, [](const Match& match) {
+    return (match[2].starts_with('"') || match[2].starts_with('\'')) && kSurely.is_in(match[1]);
   });
 }
 
@@ -81,7 +94,12 @@ std::optional<std::size_t> secret_from(const std::vector<std::string>& command, 
   const std::string before = index > 0 ? command[index - 1] : "";
   const bool follows_name =
       (kFlag.is_in(before) && names_a_secret(before)) || (before == "login" && word.size() >= 20);
-  if (follows_name && !word.starts_with("--") && could_be_secret(word)) return 0;
+  // After a switch such as --use_auth_token, the next word may be the script.
+  std::error_code ignored;
+  if (follows_name && !word.starts_with("--") && could_be_secret(word) &&
+      !std::filesystem::is_regular_file(word, ignored))
+    return 0;
+  if (before == "--user" && contains(word, ":")) return word.find(':') + 1;
   const auto match =
       before.ends_with('c') && kShellCommand.is_in(word) ? std::nullopt : kAssignment.find(word);
   if (match && names_a_secret((*match)[1]) && could_be_secret((*match)[2])) return (*match)[1].size();
@@ -92,9 +110,9 @@ std::optional<std::size_t> secret_from(const std::vector<std::string>& command, 
 
 bool names_a_secret(std::string_view name) {
   static const Regex kSecret(
-      R"((?i)passw|passphrase|secret|credential|api.?key|(?:token|key|authorization|cookie|signature|(?:^|[^a-z])(?:pass|pwd|pw|auth|pat|sig|dsn|key.id))[\d\W]*$)");
+      R"((?i)passw|passphrase|secret|credential|webhook|api.?key|(?:access|auth|api|hub|hf).?tokens|(?:token|key|authorization|cookie|signature|(?:^|[^a-z])(?:pass|pwd|pw|auth|pat|sig|dsn|key.id))[\d\W]*$)");
   static const Regex kInnocent(
-      R"((?i)(?:^|[^a-z])(?:(?:pad|eos|bos|unk|mask|sep|cls|eod|eot|stop|start|end|special|image|per|next).?token|(?:text|label|input|output|json|sort|prompt|response|data|column|metric|image|target|state).?key|(?:forward|backward|first|second|single|two|multi).pass)[\d\W]*$|^(?:OLD)?PWD$)");
+      R"((?i)(?:^|[^a-z])(?:(?:pad|eos|bos|unk|mask|sep|cls|eod|eot|stop|start|end|special|image|per|next).?token|(?:text|label|input|output|json|sort|prompt|response|data|dataset|split|column|metric|image|target|state).?key|(?:forward|backward|first|second|single|two|multi).pass)[\d\W]*$|^(?:OLD)?PWD$)");
   return kSecret.is_in(name) && !kInnocent.is_in(name);
 }
 
@@ -120,7 +138,8 @@ Secrets::Secrets(const std::vector<std::string>& command, const Variables& envir
 
 std::string Secrets::withhold_in_prose(std::string text) const {
   for (const auto& [value, stand_in] : known_) boost::replace_all(text, value, stand_in);
-  for (const auto find : {shaped_secrets, url_secrets, login_secrets}) text = without(text, find(text));
+  for (const auto find : {shaped_secrets, url_secrets, login_secrets, quoted_secrets})
+    text = without(text, find(text));
   return text;
 }
 

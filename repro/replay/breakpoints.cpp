@@ -131,7 +131,8 @@ void Breakpoints::announce(const RunView& run, const Job& job, const std::set<in
 bool Breakpoints::asked_to_go_on() {
   pollfd input{STDIN_FILENO, POLLIN, 0};
   // Reading from the background would stop us.
-  const bool in_background = isatty(STDIN_FILENO) != 0 && tcgetpgrp(STDIN_FILENO) != getpgrp();
+  const pid_t foreground = tcgetpgrp(STDIN_FILENO);
+  const bool in_background = foreground > 0 && foreground != getpgrp();
   if (input_ended_ || in_background || poll(&input, 1, 0) <= 0) return false;
   std::array<char, 256> line{};
   input_ended_ = read(STDIN_FILENO, line.data(), line.size()) <= 0;

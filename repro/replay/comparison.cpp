@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/compatibility.hpp"
 #include "analyzer/words.hpp"
@@ -22,6 +23,19 @@ bool issued_alike(const Operation& a, const Operation& b, std::size_t members) {
   const auto module_of = [](const Operation& op) { return op.label ? op.label->module : ""; };
   return a.kind == b.kind && a.count == b.count && a.dtype == b.dtype && module_of(a) == module_of(b) &&
          (!before || !now || before == now);
+}
+
+bool took_place(const Operation& op) {
+  return op.position != kNoPosition && op.outcome != Outcome::raised;
+}
+
+// Threads may interleave differently each time, so only the order within one is known.
+const Operation* next_on_its_thread(const Rank& rank, const Operation* last) {
+  if (last == nullptr || last->id < rank.whole_from) return nullptr;
+  const auto next =
+      std::find_if(std::ranges::upper_bound(rank.history, last->id, {}, &Operation::id), rank.history.end(),
+                   [&](const Operation& op) { return op.thread == last->thread && took_place(op); });
+  return next != rank.history.end() ? &*next : nullptr;
 }
 
 }  // namespace
@@ -64,15 +78,21 @@ const Operation* Comparison::counterpart(RankPair& pair, const Course& replay, c
 
 void Comparison::compare_operations(RankPair& pair, const Course& replay, int job, const Rank& rank) {
   const auto fresh = std::ranges::upper_bound(rank.history, pair.last_id, {}, &Operation::id);
+  const bool order_is_known = replay.first_step == recorded_.first_step && rank.lost_records == 0;
+  if (fresh == rank.history.begin()) pair.last_paired.clear();
   for (const Operation& op : std::ranges::subrange(fresh, rank.history.end())) {
     pair.last_id = op.id;
-    const bool took_place = op.position != kNoPosition && op.outcome != Outcome::raised;
-    const Operation* before = took_place ? counterpart(pair, replay, rank, op) : nullptr;
+    if (!took_place(op)) continue;
+    const Operation* paired = counterpart(pair, replay, rank, op);
+    const Operation* last = std::exchange(pair.last_paired[op.thread], paired);
+    const Operation* due = order_is_known ? next_on_its_thread(*pair.recorded, last) : nullptr;
+    const Operation* before = due != nullptr ? due : paired;
     if (before == nullptr) continue;
     const std::uint64_t step = op.step + replay.first_step;
     const std::uint64_t step_before = before->step + recorded_.first_step;
     const Group* group = replay.jobs[job].group(op.group);
-    if (step == step_before && issued_alike(*before, op, group != nullptr ? group->members->size() : 0)) {
+    if (before == paired && step == step_before &&
+        issued_alike(*before, op, group != nullptr ? group->members->size() : 0)) {
       ++agreed_.operations;
       continue;
     }

@@ -41,6 +41,7 @@ class Comparison {
     const Rank* recorded = nullptr;
     std::map<Track, std::map<std::uint64_t, const Operation*>> operations;  // recorded, by position
     std::map<Track, std::uint64_t> shifts;  // from a resumed run's positions to the recorded ones
+    std::map<std::uint16_t, const Operation*> last_paired;  // recorded, by the replay's thread
     std::uint64_t last_id = 0;
     std::map<std::uint32_t, std::uint32_t> last_updates;  // by parameter
   };

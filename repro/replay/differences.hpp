@@ -11,7 +11,7 @@ struct Difference {
   bool operator==(const Difference&) const = default;
 };
 
-std::vector<Difference> differences_between(const Course& recorded, const Course& replay);
+std::vector<Difference> differences_between(const Course& recorded, const Course& replay, bool values_part);
 
 // For a person to read. It is never given to a shell.
 std::string command_line(const std::vector<std::string>& command);

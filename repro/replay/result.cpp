@@ -22,17 +22,30 @@ bool finished_well(const Course& course) {
   return course.report.verdict == Verdict::healthy && course.evidence.run.exit_status == 0;
 }
 
+bool values_part_first(const Course& recorded, const std::optional<Parting>& parting) {
+  return parting && parting->in_values && parting->step < recorded.fault_step().value_or(UINT64_MAX);
+}
+
 std::string place_of_fault(const Course& recorded) {
   const auto step = failing_step(recorded);
   return step ? fmt::format("step {}, where the recorded run failed", *step) : "the recorded fault";
 }
 
-std::string how_it_ended(const Course& replay) {
+bool is_same_bug(const Finding* before, const Finding& now) {
+  return before != nullptr && before->kind == now.kind && before->pattern == now.pattern &&
+         before->location && now.location && before->location->function == now.location->function &&
+         before->location->line == now.location->line;
+}
+
+std::string how_it_ended(const Course& recorded, const Course& replay) {
   const int last = static_cast<int>(replay.jobs.size()) - 1;
   if (replay.fault != nullptr) {
-    return "then failed in another way. " + replay.fault->headline +
+    return (is_same_bug(recorded.fault, *replay.fault) ? "then failed at the same line. "
+                                                       : "then failed in another way. ") +
+           replay.fault->headline +
            (replay.first_step != 0 ? fmt::format(" That counts from step {}.", replay.first_step) : "");
   }
+  if (replay.jobs.empty() && replay.evidence.run.interrupted) return "was interrupted before it began.";
   if (replay.jobs.empty())
     return fmt::format("ended with status {} before any rank was traced.",
                        replay.evidence.run.exit_status.value_or(0));
@@ -53,7 +66,11 @@ void tell_reproduced(const Course& recorded, const Course& replay, ReplayResult&
   result.headline = in_collective ? "reproduced: same rank, step and collective."
                                   : "reproduced: same fault, rank and step.";
   result.sentences.push_back(
-      fault.headline + (op != nullptr ? " It issued " + describe(recorded.jobs[fault.job], *op) + '.' : ""));
+      fault.headline +
+      (op != nullptr ? fmt::format(" {} issued {}.",
+                                   fault.culprit_ranks.size() == 1 ? "It" : fmt::format("Rank {}", rank),
+                                   describe(recorded.jobs[fault.job], *op))
+                     : ""));
   if (replay.first_step != recorded.first_step && fault.step) {
     result.sentences.push_back(
         fmt::format("The report above counts from the checkpoint at step {}.", replay.first_step));
@@ -62,7 +79,7 @@ void tell_reproduced(const Course& recorded, const Course& replay, ReplayResult&
 
 // A job that merely did not fail is not fixed: something in it must have changed, and not what it ran on.
 void tell_not_reproduced(const Course& recorded, const Course& replay, ReplayResult& result) {
-  const std::string ending = how_it_ended(replay);
+  const std::string ending = how_it_ended(recorded, replay);
   if (!result.got_past) {
     result.headline = "not reproduced.";
     const bool elsewhere = replay.fault != nullptr;
@@ -78,14 +95,19 @@ void tell_not_reproduced(const Course& recorded, const Course& replay, ReplayRes
   if (changed && !other_conditions && went_on_well) result.outcome = "fixed";
   result.headline = result.outcome == "fixed" ? "fixed." : "not reproduced.";
   result.sentences.push_back(fmt::format("The job got past {}, and {}", place_of_fault(recorded), ending));
-  if (changed && other_conditions)
+  if (changed && other_conditions) {
     result.sentences.emplace_back(
-        "That shows no fix, as the job did not run on the same data, seeds and ranks.");
-  if (result.outcome == "fixed" && result.parting && result.parting->in_values &&
-      result.parting->step < recorded.fault_step().value_or(0)) {
+        "That shows no fix, as the job did not run on the same data, seeds and ranks. To try it on many "
+        "seeds, use `nccl-doctor sweep`.");
+  }
+  if (result.outcome != "fixed") return;
+  if (values_part_first(recorded, result.parting)) {
+    result.headline = "fixed, unless it only missed the fault.";
     result.sentences.emplace_back(
         "Its values differ from before the fault, so it may not have met the same conditions. Try other "
         "seeds with `nccl-doctor sweep`.");
+  } else if (recorded.notes("trainer").empty()) {
+    result.sentences.emplace_back("That takes data which the command does not name to be unchanged.");
   }
 }
 
@@ -99,9 +121,9 @@ void judge_without_fault(const Course& recorded, const Course& replay, ReplayRes
     return;
   }
   result.headline = "not reproduced.";
-  result.sentences.push_back(
-      fmt::format("The recorded run had no finding in {} steps. The replay {}", recorded.steps(0),
-                  replay.fault != nullptr ? "has one. " + replay.fault->headline : how_it_ended(replay)));
+  result.sentences.push_back(fmt::format(
+      "The recorded run had no finding in {} steps. The replay {}", recorded.steps(0),
+      replay.fault != nullptr ? "has one. " + replay.fault->headline : how_it_ended(recorded, replay)));
 }
 
 void tell_agreement(const Comparison::Agreed& agreed, ReplayResult& result) {
@@ -159,7 +181,8 @@ ReplayResult judge_replay(const Course& recorded, const Course& replay, const Co
   ReplayResult result{.got_past = got_past(recorded, replay),
                       .parting = comparison.parting(),
                       .agreed = comparison.agreed(),
-                      .differences = differences_between(recorded, replay)};
+                      .differences = differences_between(recorded, replay,
+                                                         values_part_first(recorded, comparison.parting()))};
   if (held) {
     result.outcome = "held";
     result.headline = "the replay came to the diverging operation, and was ended there.";

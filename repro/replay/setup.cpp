@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include "analyzer/read/dump.hpp"
+#include "analyzer/read/log/regex.hpp"
 #include "analyzer/report/text.hpp"
 #include "repro/replay/differences.hpp"
 
@@ -26,10 +28,11 @@ void choose_command(const Launch& launch, const ReplayOptions& options, const Va
   for (const std::string& word : launch.command) {
     const auto whole = refill(word, environment);
     if (!whole) {
-      throw UnusableInput(
-          fmt::format("part of the command was withheld from the dump: {}. Set the variable that it names, "
-                      "if it names one, or give the whole command after --",
-                      command_line(launch.command)));
+      static const Regex kNamed(R"(<withheld:(\w+)>)");
+      const auto named = kNamed.find(word);
+      throw UnusableInput(fmt::format(
+          "part of the command was withheld from the dump: {}. {} the whole command after --",
+          command_line(launch.command), named ? fmt::format("Set {}, or give", (*named)[1]) : "Give"));
     }
     setup.command.push_back(*whole);
   }
@@ -37,6 +40,10 @@ void choose_command(const Launch& launch, const ReplayOptions& options, const Va
     setup.folder = launch.folder;
   } else {
     setup.notes.push_back(fmt::format("The recorded folder, {}, is not here.", launch.folder));
+  }
+  for (const std::string& file : launch.files | std::views::keys) {
+    if (std::error_code error; !fs::exists(setup.folder / file, error))
+      setup.notes.push_back(fmt::format("The command names {}, which is missing.", file));
   }
 }
 

@@ -81,6 +81,10 @@ def test_seeds_can_be_left_alone(doctor):
         [f"--data=https://store.example/data?token={SECRET}"],
         ["-H", f"Authorization: Bearer {SECRET}"],
         ["-c", f"curl -H 'Authorization: token {SECRET}' && train"],
+        [f"postgres://me:p@{SECRET}/x@db/runs"],
+        ["--user", f"me:{SECRET}"],
+        ["--webhook", f"https://chat.example/services/{SECRET}"],
+        ["--access_tokens", SECRET],
         ["--anything", TOKEN],
     ],
 )
@@ -94,10 +98,11 @@ def test_a_secret_in_the_arguments_is_withheld(doctor, words):
 def test_ordinary_arguments_are_kept_as_they_are(doctor):
     words = (
         "true --max_tokens 512 --tokenizer gpt2 --pad_token <pad> --num_key_value_heads 2 --text_key text "
-        "--author me --path a "
+        "--author me --dataset_key train --url https://store.example:443/data@main --no-auth job.py "
         "--use_auth_token true --bypass x --model=org/sk-learn-model [1,2] --hub_token --fp16"
     ).split()
     words += ["", "sorted(x, key=len)", "run --token $HF_TOKEN"]
+    (doctor.folder / "job.py").touch()
     assert doctor.run(words) == 0
     assert doctor.launch()["command"] == words
 
@@ -114,12 +119,12 @@ def test_a_secret_in_the_environment_reaches_no_part_of_a_dump(doctor):
         "import sys, torch.distributed as dist\n"
         "dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)\n"
         f"assert sys.argv[1] == '--login-with=' + {SECRET[::-1]!r}[::-1]\n"
-        f"raise ValueError(f'refused {{sys.argv[1]}} and {TOKEN}')\n"
+        f"raise ValueError(f'refused {{sys.argv[1]}} and {TOKEN}', dict(password='in-the-source'))\n"
     )
     assert doctor.run([sys.executable, "job.py", f"--login-with={SECRET}"]) == 1
     content = everything_in(doctor.out)
     assert b"refused --login-with=<withheld:HF_TOKEN> and <withheld>" in content
-    for secret in (SECRET, TOKEN, "also-private", "in-an-address", "not-for-dumps"):
+    for secret in (SECRET, TOKEN, "also-private", "in-an-address", "not-for-dumps", "in-the-source"):
         assert secret.encode() not in content
     assert doctor.launch()["environment"]["NCCL_DEBUG"] == "WARN"
 
@@ -127,7 +132,7 @@ def test_a_secret_in_the_environment_reaches_no_part_of_a_dump(doctor):
     del doctor.env["HF_TOKEN"]
     refused = doctor.cli("replay", "--yes", doctor.out)
     assert refused.returncode == 2
-    assert "withheld" in refused.stderr
+    assert "Set HF_TOKEN, or give" in refused.stderr
 
 
 @pytest.fixture
@@ -180,6 +185,22 @@ def test_the_command_is_shown_and_runs_only_if_the_user_agrees(doctor, sample, a
 )
 def test_a_launch_that_cannot_be_used_is_refused(doctor, sample, fields, message):
     done = doctor.cli("replay", "--yes", sample(**fields))
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["torchrun", "--nproc-per-node", "2", "fixed.py"], "goes after --"),
+        (["python", "fixed.py"], "goes after --"),
+        (["--brake"], "not expected: --brake"),
+        (["--out", "."], "holds the recorded run"),
+        ([], "The command names gone.py, which is missing."),
+    ],
+)
+def test_a_mistake_is_explained_before_anything_runs(doctor, sample, words, message):
+    done = doctor.cli("replay", sample(files={"gone.py": "1 bytes"}), *words, input="")
     assert done.returncode == 2
     assert message in done.stderr
 

@@ -58,6 +58,43 @@ def test_seeds_from_the_clock_are_put_back_and_changes_are_named(doctor, job):
     assert (result["outcome"], topics(result)) == ("fixed", ["code", "environment"])
 
 
+LONE = """
+import sys, torch, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+if "--seeded" in sys.argv:
+    torch.manual_seed(1)
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+group = dist.new_group([0])
+for step in range(9):
+    model(torch.rand(1)).backward()
+    dist.all_reduce(model.weight.grad)
+    if step != 2 or "--skip" not in sys.argv:
+        dist.barrier(group)
+    optimizer.step()
+    assert step < 5 or len(sys.argv) > 5 or open(sys.argv[2]).read() + open(sys.argv[4]).read() != "11"
+"""
+
+
+def test_getting_past_a_fault_on_other_data_or_seeds_is_no_fix(doctor):
+    for name, text in {"job.py": LONE, "a.json": "1", "b.npy": "1", "other.npy": "2"}.items():
+        (doctor.folder / name).write_text(text)
+    command = [sys.executable, "job.py", "--config", "a.json", "--data", "b.npy"]
+    assert doctor.run(command) == 1
+
+    result = doctor.replay("--", *command[:-1], "other.npy")
+    assert (result["outcome"], topics(result)) == ("not_reproduced", ["command", "data"])
+    result = doctor.replay("--", *command, "--seeded")
+    assert (result["outcome"], topics(result)) == ("not_reproduced", ["command", "seed"])
+
+    result = doctor.replay("--", *command, "--skip")
+    assert (result["outcome"], result["parting"]["step"]) == ("fixed", 2)
+    assert re.search("issued all_reduce .* in step 3 where .* has barrier .*in step 2", result["summary"])
+    (doctor.folder / "a.json").write_text("2")
+    result = doctor.replay()
+    assert (result["outcome"], topics(result)) == ("fixed", ["configuration"])
+
+
 def test_a_change_that_fails_sooner_is_no_fix(doctor):
     assert doctor.run(forked(4, CATALOGUE / "nan_skip_batch.py"), "--on-hang=abort") == 124
     result = doctor.replay("--", *forked(3, CATALOGUE / "empty_image_shard.py"))
@@ -80,6 +117,7 @@ def start_breaking(doctor):
             cwd=doctor.folder,
             stdin=subprocess.PIPE,
             stderr=stderr,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     eventually(lambda: "Press Enter" in doctor.stderr or doctor.process.poll() is not None)
     return dict(re.findall(r"rank (\d)  pid \d+  (.*)", doctor.stderr))

@@ -52,7 +52,10 @@ def test_from_checkpoint_starts_just_before_the_fault_and_harms_nothing(doctor):
     assert column(replayed_output(doctor), "step") == [9, 10, 11]
     assert before == {path: path.read_bytes() for path in (doctor.folder / "first").rglob("*.*")}
     # A replay is a recording too.
-    assert doctor.replay(dumps=doctor.folder / "again")["outcome"] == "reproduced"
+    assert (
+        doctor.replay(dumps=(doctor.folder / "again").rename(doctor.folder / "resumed"))["outcome"]
+        == "reproduced"
+    )
 
 
 def test_changed_data_is_reported_as_such(doctor):
