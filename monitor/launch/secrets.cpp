@@ -36,7 +36,8 @@ std::vector<std::string_view> spans_of(const Regex& regex, std::size_t group, st
 std::string without(std::string_view text, const std::vector<std::string_view>& spans) {
   std::string kept;
   for (const std::string_view span : spans) {
-    kept.append(text.data(), span.data()).append(contains(span, "<withheld") ? span : kWithheld);
+    kept.append(text.substr(0, span.data() - text.data()))
+        .append(contains(span, "<withheld") ? span : kWithheld);
     text.remove_prefix(span.data() + span.size() - text.data());
   }
   return kept.append(text);

@@ -99,7 +99,7 @@ std::optional<Act> Cast::act_of(int recorded_rank, const Operation& op, std::opt
     }
   } else if (op.has(op_flag::kUneven) && op.details) {  // Gloo has no other uneven collective
     const auto& sizes = op.details->send_sizes.empty() ? op.details->recv_sizes : op.details->send_sizes;
-    act.count = std::accumulate(sizes.begin(), sizes.end(), std::uint64_t{0}) / size_of(act.dtype);
+    act.count = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) / size_of(act.dtype);
   }
   return act;
 }
