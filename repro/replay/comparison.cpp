@@ -29,13 +29,19 @@ bool took_place(const Operation& op) {
   return op.position != kNoPosition && op.outcome != Outcome::raised;
 }
 
+// A look at such a rank may list an open operation ahead of the records of earlier ones.
+bool was_moving(const Rank& rank) {
+  return !rank.ended && rank.unchanged_for == Duration{};
+}
+
 // Threads may interleave differently each time, so only the order within one is known.
 const Operation* next_on_its_thread(const Rank& rank, const Operation* last) {
   if (last == nullptr || last->id < rank.whole_from) return nullptr;
   const auto next =
       std::find_if(std::ranges::upper_bound(rank.history, last->id, {}, &Operation::id), rank.history.end(),
                    [&](const Operation& op) { return op.thread == last->thread && took_place(op); });
-  return next != rank.history.end() ? &*next : nullptr;
+  if (next == rank.history.end() || (was_moving(rank) && next->outcome == Outcome::unknown)) return nullptr;
+  return &*next;
 }
 
 }  // namespace
@@ -77,10 +83,14 @@ const Operation* Comparison::counterpart(RankPair& pair, const Course& replay, c
 }
 
 void Comparison::compare_operations(RankPair& pair, const Course& replay, int job, const Rank& rank) {
+  if (rank.history.empty()) return;
+  if (std::exchange(pair.observed, rank.observed) != rank.observed)
+    pair.whole_to = std::exchange(pair.newest_id, rank.history.back().id);
   const auto fresh = std::ranges::upper_bound(rank.history, pair.last_id, {}, &Operation::id);
   const bool order_is_known = replay.first_step == recorded_.first_step && rank.lost_records == 0;
   if (fresh == rank.history.begin()) pair.last_paired.clear();
   for (const Operation& op : std::ranges::subrange(fresh, rank.history.end())) {
+    if (was_moving(rank) && op.id > pair.whole_to) break;
     pair.last_id = op.id;
     if (!took_place(op)) continue;
     const Operation* paired = counterpart(pair, replay, rank, op);

@@ -43,6 +43,9 @@ class Comparison {
     std::map<Track, std::uint64_t> shifts;  // from a resumed run's positions to the recorded ones
     std::map<std::uint16_t, const Operation*> last_paired;  // recorded, by the replay's thread
     std::uint64_t last_id = 0;
+    Time observed{};                                      // the latest look at the replay's rank
+    std::uint64_t newest_id = 0;                          // in that look
+    std::uint64_t whole_to = 0;                           // no operation up to this one is still to be read
     std::map<std::uint32_t, std::uint32_t> last_updates;  // by parameter
   };
 

@@ -3,11 +3,13 @@
 Gloo writes none by itself, so this is what a user would add.
 """
 
+import json
 import os
 import runpy
 import signal
 import sys
 import threading
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -23,6 +25,14 @@ def dump():
         folder = Path("flight", form)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"trace_{os.environ['RANK']}").write_bytes(content)
+
+
+def let_gloo_catch_up():
+    """Its worker wakes the caller first, and marks the entry as finished after that."""
+    for _ in range(100):
+        if all(entry["retired"] for entry in json.loads(_dump_fr_trace_json()).get("entries", [])):
+            return
+        time.sleep(0.05)
 
 
 def dump_when_terminated():
@@ -46,6 +56,7 @@ hook = register_module_forward_pre_hook(shorten_timeouts)
 del sys.argv[0]
 try:
     runpy.run_path(sys.argv[0], run_name="__main__")
+    let_gloo_catch_up()
 finally:
     with ending:
         dump()
