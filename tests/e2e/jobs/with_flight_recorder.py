@@ -27,12 +27,13 @@ def dump():
         (folder / f"trace_{os.environ['RANK']}").write_bytes(content)
 
 
-def let_gloo_catch_up():
-    """Its worker wakes the caller first, and marks the entry as finished after that."""
+def destroy_when_recorded(destroy=dist.destroy_process_group):
+    """Gloo wakes the caller before it marks an entry as finished, and never does if the group goes first."""
     for _ in range(100):
         if all(entry["retired"] for entry in json.loads(_dump_fr_trace_json()).get("entries", [])):
-            return
+            break
         time.sleep(0.05)
+    destroy()
 
 
 def dump_when_terminated():
@@ -53,10 +54,10 @@ ending = threading.Lock()
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 threading.Thread(target=dump_when_terminated, daemon=True).start()
 hook = register_module_forward_pre_hook(shorten_timeouts)
+dist.destroy_process_group = destroy_when_recorded
 del sys.argv[0]
 try:
     runpy.run_path(sys.argv[0], run_name="__main__")
-    let_gloo_catch_up()
 finally:
     with ending:
         dump()
