@@ -18,13 +18,6 @@ void write_file(const fs::path& path, int flags, std::string_view content) {
   if (!file || !write_all(file.get(), content)) throw std::system_error(errno, std::generic_category(), path);
 }
 
-std::string local_time() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
-  return fmt::format("{:%Y%m%d-%H%M%S}", local);
-}
-
 // `name`, or `name-2` and so on if that is taken.
 fs::path make_new_folder(const fs::path& parent, const std::string& name) {
   std::error_code error;
@@ -39,8 +32,15 @@ fs::path make_new_folder(const fs::path& parent, const std::string& name) {
 
 }  // namespace
 
+std::string time_for_name() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return fmt::format("{:%Y%m%d-%H%M%S}", local);
+}
+
 fs::path new_run_folder() {
-  return make_new_folder("dumps", local_time());
+  return make_new_folder("dumps", time_for_name());
 }
 
 void replace_file(const fs::path& path, std::string_view content) {

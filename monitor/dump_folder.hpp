@@ -1,12 +1,16 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 namespace doctor {
 
 // Readers see the old content or the new, never a part. Throws std::system_error.
 void replace_file(const std::filesystem::path& path, std::string_view content);
+
+// The local time, as in 20260131-235959.
+std::string time_for_name();
 
 // Makes a new folder under dumps/, named by the time. Throws std::system_error.
 std::filesystem::path new_run_folder();

@@ -261,8 +261,9 @@ bool were_in_one_step_before(const Suspect& a, const Suspect& b) {
     const Operation& op = *party.operation;
     return op.position > 0 ? find_operation(*party.rank, channel_of(op), op.position - 1) : nullptr;
   };
-  return before(a) != nullptr && before(b) != nullptr && before(a)->step > 0 &&
-         before(a)->step == before(b)->step;
+  const Operation* of_a = before(a);
+  const Operation* of_b = before(b);
+  return of_a != nullptr && of_b != nullptr && of_a->step > 0 && of_a->step == of_b->step;
 }
 
 Finding finding_for(const Situation& situation, const Conflict& conflict) {

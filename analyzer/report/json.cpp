@@ -5,11 +5,6 @@
 namespace doctor {
 namespace {
 
-const char* name_of(Verdict verdict) {
-  if (verdict == Verdict::inconclusive) return "inconclusive";
-  return verdict == Verdict::healthy ? "healthy" : "faulty";
-}
-
 Json rank_to_json(const RankSummary& rank, const char* role) {
   const auto& identity = rank.identity;
   return {{"job", rank.job},
@@ -27,6 +22,11 @@ Json rank_to_json(const RankSummary& rank, const char* role) {
 }
 
 }  // namespace
+
+const char* name_of(Verdict verdict) {
+  if (verdict == Verdict::inconclusive) return "inconclusive";
+  return verdict == Verdict::healthy ? "healthy" : "faulty";
+}
 
 std::string report_json(const Report& report, const std::string& dump_folder) {
   Json findings = Json::array();

@@ -6,6 +6,8 @@
 
 namespace doctor {
 
+const char* name_of(Verdict verdict);
+
 // report.json, and the output of `analyze --json`. `dump_folder` is where the evidence is.
 std::string report_json(const Report& report, const std::string& dump_folder);
 

@@ -60,8 +60,8 @@ void add_files(const Course& recorded, const Course& replay, Differences& found)
   for_each_change(recorded.launch.files, replay.launch.files, add);
   for_each_change(recorded.notes("code"), replay.notes("code"), add);
   const auto now = data_only_in(replay.launch, recorded.launch);
-  const auto before = data_only_in(recorded.launch, replay.launch);
   if (now.empty()) return;
+  const auto before = data_only_in(recorded.launch, replay.launch);
   found.push_back(
       {"data", fmt::format("the command names {}, and {}", fmt::join(now, ", "),
                            before.empty() ? "did not" : fmt::format("named {}", fmt::join(before, ", ")))});

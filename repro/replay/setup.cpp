@@ -1,6 +1,6 @@
 #include "repro/replay/setup.hpp"
 
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -9,6 +9,7 @@
 #include "analyzer/read/dump.hpp"
 #include "analyzer/read/log/regex.hpp"
 #include "analyzer/report/text.hpp"
+#include "monitor/dump_folder.hpp"
 #include "repro/replay/differences.hpp"
 
 namespace doctor {
@@ -99,8 +100,7 @@ void steer_trainer(const Course& recorded, const ReplayOptions& options, Setup& 
   setup.first_step = recorded.first_step;
   if (!options.own_seeds) setup.variables["NCCL_DOCTOR_SEED"] = trainer["seed"];
   setup.variables["NCCL_DOCTOR_CHECKPOINT"] = trainer["checkpoint"];
-  setup.variables["NCCL_DOCTOR_OUTPUT"] =
-      fmt::format("outputs/replay-{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)), getpid());
+  setup.variables["NCCL_DOCTOR_OUTPUT"] = fmt::format("outputs/replay-{}-{}", time_for_name(), getpid());
   if (options.from_checkpoint) resume_before_fault(recorded, options, trainer["output"], setup);
 }
 

@@ -7,16 +7,13 @@
 #include "analyzer/analyze.hpp"
 #include "analyzer/read/dump.hpp"
 #include "analyzer/report/finding_json.hpp"
+#include "analyzer/report/json.hpp"
 #include "analyzer/report/text.hpp"
 #include "analyzer/words.hpp"
 #include "repro/replay/course.hpp"
 
 namespace doctor {
 namespace {
-
-const char* name_of(Verdict verdict) {
-  return verdict == Verdict::healthy ? "healthy" : verdict == Verdict::faulty ? "faulty" : "inconclusive";
-}
 
 std::string kind_of(const Finding& finding) {
   return finding_to_json(finding)["kind"];
