@@ -21,15 +21,21 @@ from typing import Any
 from turns import ENV, time_in_turns
 
 DOCTOR = Path(__file__).resolve().parents[1] / "build/bin/nccl-doctor"
+SHARDED_LAYERS = 16
+TURN = 16  # steps
 
 
-def make_step(layers: int, width: int) -> Callable[[], None]:
+def make_step(layers: int, width: int, sharded: bool = False) -> Callable[[], None]:
     import torch
     import torch.distributed as dist
+    from torch.distributed.fsdp import fully_shard
 
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     net = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(layers)))
-    model = torch.nn.parallel.DistributedDataParallel(net)
+    if sharded:
+        for unit in (*net, net):
+            fully_shard(unit)
+    model = net if sharded else torch.nn.parallel.DistributedDataParallel(net)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
     batch = torch.randn(width, width)
 
@@ -42,35 +48,44 @@ def make_step(layers: int, width: int) -> Callable[[], None]:
 
 
 def time_fingerprints(layers: int, steps: int) -> None:
+    """Every other turn goes unseen by the sampler, so that the timer's own cost cancels out."""
     step = make_step(layers, 192)
-    spent = 0.0
+    tracer: Any = sys.modules["nccl_doctor_tracer.steps"]
+    tracer.samples.SHARE_OF_TIME /= 2  # it sees half of the steps, and all of the time
+    in_hooks = 0.0
 
-    def timed(method: Callable[..., None]) -> Callable[..., None]:
-        def call(*args: Any) -> None:
-            nonlocal spent
+    def timed(hook: Callable[[object], None]) -> Callable[[object], None]:
+        def call(optimizer: object) -> None:
+            nonlocal in_hooks
             started = time.perf_counter()
-            method(*args)
-            spent += time.perf_counter() - started
+            hook(optimizer)
+            in_hooks += time.perf_counter() - started
 
         return call
 
-    samples: Any = sys.modules["nccl_doctor_tracer.samples"]
-    samples.before_step, samples.after_step = timed(samples.before_step), timed(samples.after_step)
+    def take_turn(sampling: bool) -> float:
+        nonlocal in_hooks
+        tracer.SAMPLING, in_hooks = sampling, 0.0
+        for _ in range(TURN):
+            step()
+        return in_hooks
+
+    tracer._begin_step, tracer._end_step = timed(tracer._begin_step), timed(tracer._end_step)
+    take_turn(False)  # to warm up
     shares = []
     for _ in range(2):
-        spent, started = 0.0, time.perf_counter()
-        for _ in range(steps):
-            step()
-        seconds = time.perf_counter() - started
-        shares.append(spent / seconds)
+        started = time.perf_counter()
+        added = sum(take_turn(True) - take_turn(False) for _ in range(steps // TURN))
+        seconds = (time.perf_counter() - started) / 2
+        shares.append(added / seconds)
     print(
         f"  {2 * layers:3} parameters, {seconds / steps * 1e3:5.1f} ms a step: "
         f"{shares[0]:.3%} of the first {steps} steps, and {shares[1]:.3%} of the next"
     )
 
 
-def serve_hollow_steps(output_dir: Path) -> None:
-    step = make_step(1, 2)
+def serve_hollow_steps(output_dir: Path, sharded: bool) -> None:
+    step = make_step(SHARDED_LAYERS if sharded else 1, 2, sharded)
     output_dir.mkdir()
     with open(output_dir / "metrics.jsonl", "a", buffering=1) as metrics:
         for _ in itertools.count():
@@ -84,13 +99,15 @@ def main() -> None:
     parser.add_argument(
         "--steps", type=int, default=1024, help="in each half of a run that takes fingerprints"
     )
+    parser.add_argument("--repeats", type=int, default=5, help="sets of new processes, for whole steps")
     parser.add_argument("--layers", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--output_dir", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--sharded", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.layers:
         return time_fingerprints(args.layers, args.steps)
     if args.output_dir:
-        return serve_hollow_steps(args.output_dir)
+        return serve_hollow_steps(args.output_dir, args.sharded)
 
     job = [sys.executable, str(Path(__file__).resolve())]
     print("Fingerprints", flush=True)
@@ -98,11 +115,13 @@ def main() -> None:
         command = [str(DOCTOR), "run", "--", *job, "--layers=16", f"--steps={args.steps}"]
         subprocess.run(command, cwd=folder, env=ENV, stderr=subprocess.DEVNULL, check=True)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    traced, untraced, again = time_in_turns(
-        [[str(DOCTOR), "run", "--", *job], job, job], turns=60, seconds=0.05
-    )
-    added, control = (median(map(operator.sub, times, untraced)) * 1e6 for times in (traced, again))
-    print(f"Tracing a DDP step of {median(untraced) * 1e6:.0f} us: {added:+.0f} us (control {control:+.0f})")
+    print("Tracing a step; the control is a second untraced process")
+    for name, hollow in (("DDP", job), (f"FSDP2, {SHARDED_LAYERS} layers", [*job, "--sharded"])):
+        commands = [[str(DOCTOR), "run", "--", *hollow], hollow, hollow]
+        runs = [time_in_turns(commands, turns=20, seconds=0.05) for _ in range(args.repeats)]
+        traced, untraced, again = (list(itertools.chain(*turns)) for turns in zip(*runs, strict=True))
+        added, control = (median(map(operator.sub, times, untraced)) * 1e6 for times in (traced, again))
+        print(f"  {name:18} {median(untraced) * 1e6:5.0f} us: {added:+4.0f} us (control {control:+.0f})")
 
 
 if __name__ == "__main__":

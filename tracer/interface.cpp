@@ -234,19 +234,33 @@ std::uint64_t nccl_doctor_steps() {
   return active != nullptr ? active->writer.steps() : 0;
 }
 
-void nccl_doctor_sample(std::uint32_t parameter, std::uint32_t update, std::uint32_t step, bool has_gradient,
-                        const float* values, const float* first_values) {
-  Tracer* active = tracer();
-  if (active == nullptr || parameter == 0) return;
-  std::uint8_t flags = has_gradient ? doctor::sample_flag::kHasGradient : 0;
-  doctor::Fingerprint fingerprint;
-  if (values != nullptr) {
-    const ring::Values first(first_values, doctor::kSampledValues);
-    flags |=
-        doctor::sample_flag::kHasValues | (ring::is_uniform(first) ? doctor::sample_flag::kBeganUniform : 0);
-    fingerprint = ring::fingerprint_of(ring::Values(values, doctor::kSampledValues), first);
+void nccl_doctor_read_values(std::size_t count, const float* const* arrays, const std::uint64_t* elements,
+                             float* rows) {
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t place = 0; place < doctor::kSampledValues; ++place)
+      *rows++ = arrays[i][place * (elements[i] - 1) / (doctor::kSampledValues - 1)];
   }
-  active->writer.sample(parameter, update, step, flags, fingerprint, moment());
+}
+
+void nccl_doctor_sample(std::uint32_t update, std::uint32_t step, std::size_t count,
+                        const std::uint32_t* parameters, const std::uint8_t* has_gradient,
+                        std::size_t readable, const float* rows, const float* first_rows) {
+  using doctor::kSampledValues;
+  namespace sample_flag = doctor::sample_flag;
+  Tracer* active = tracer();
+  if (active == nullptr) return;
+  const ring::Moment at = moment();
+  for (std::size_t i = 0; i < count; ++i) {
+    if (parameters[i] == 0) continue;
+    std::uint8_t flags = has_gradient[i] != 0 ? sample_flag::kHasGradient : 0;
+    doctor::Fingerprint fingerprint;
+    if (i < readable) {
+      const ring::Values first(first_rows + i * kSampledValues, kSampledValues);
+      flags |= sample_flag::kHasValues | (ring::is_uniform(first) ? sample_flag::kBeganUniform : 0);
+      fingerprint = ring::fingerprint_of(ring::Values(rows + i * kSampledValues, kSampledValues), first);
+    }
+    active->writer.sample(parameters[i], update, step, flags, fingerprint, at);
+  }
 }
 
 void nccl_doctor_set_flags(std::uint64_t flags) {

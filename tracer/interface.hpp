@@ -48,10 +48,15 @@ void nccl_doctor_set_flags(std::uint64_t flags);
 void nccl_doctor_record_exit(int code);
 void nccl_doctor_count_step();
 
-// Records a parameter as it was before its optimizer's step number `update`. `values` and `first_values`
-// each hold kSampledValues, or are both null if the parameter cannot be read.
-void nccl_doctor_sample(std::uint32_t parameter, std::uint32_t update, std::uint32_t step, bool has_gradient,
-                        const float* values, const float* first_values);
+// Copies kSampledValues evenly spaced values of each of `count` arrays into a row of `rows`. It needs no
+// ring.
+void nccl_doctor_read_values(std::size_t count, const float* const* arrays, const std::uint64_t* elements,
+                             float* rows);
+// Records `count` parameters as they were before their optimizer's step number `update`. The first `readable`
+// of them each have a row in `rows`, and the row of their first sample in `first_rows`.
+void nccl_doctor_sample(std::uint32_t update, std::uint32_t step, std::size_t count,
+                        const std::uint32_t* parameters, const std::uint8_t* has_gradient,
+                        std::size_t readable, const float* rows, const float* first_rows);
 
 // For the layers below c10d. What NCCL does within a call in progress on its thread belongs to that call.
 doctor::CallInProgress nccl_doctor_call_in_progress();

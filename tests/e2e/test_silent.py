@@ -61,6 +61,13 @@ def test_sound_trainings_that_look_alike_raise_no_alarm(doctor):
     assert doctor.report()["ranks"][-1]["job"] == len(SOUND) - 1
 
 
+def test_a_fingerprint_is_of_the_values_however_they_lie_in_memory(doctor):
+    job = JOBS / "holds_parameters.py"
+    assert doctor.run(in_turn([(4, job, "alike"), (4, job, "apart")])) == 0
+    (finding,) = doctor.report()["findings"]
+    assert_finding({"findings": [finding]}, job=1, kind="replica_drift", culprit_ranks=[1], step=2)
+
+
 def test_fingerprints_can_be_turned_off(doctor):
     assert doctor.run(forked(2, JOBS / "learns.py", "bypasses_ddp"), "--fingerprints=off") == 0
     doctor.assert_healthy()

@@ -36,8 +36,8 @@ def _commands(compiler: list[str], folder: Path, frames: Path, output: Path) -> 
     # The job has loaded these libraries by the time that it loads the kernel.
     libraries = [f"-L{folder / 'lib'}", f"-L{sys.prefix}/lib", "-lc10", "-ltorch_cpu", str(native.LIBRARY)]
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-    sources = [str(TORCH_SOURCES / name) for name in ("kernel.cpp", "python_job.cpp")]
-    kernel = ["-std=c++20", abi, f"-isystem{folder / 'include'}", *sources]
+    sources = [str(TORCH_SOURCES / name) for name in ("kernel.cpp", "python_job.cpp", "python_builtins.cpp")]
+    kernel = ["-std=c++20", abi, f"-isystem{folder / 'include'}", python_headers, *sources]
     return [
         [*common, python_headers, "-x", "c", "-c", str(TORCH_SOURCES / "python_frames.c"), "-o", str(frames)],
         [*common, *kernel, str(frames), "-shared", *libraries, "-o", str(output)],
@@ -90,7 +90,6 @@ def build(torch: Path) -> None:
 def main() -> int:
     if sys.argv[1:2] == ["--try"]:
         import torch  # noqa: F401
-        from nccl_doctor_tracer import ring  # noqa: F401
 
         return int(not native.load(Path(sys.argv[2])))
     try:

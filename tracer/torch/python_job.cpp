@@ -1,4 +1,6 @@
 // The native tracer's entry point in a Python job, where a call's stack is the thread's Python frames.
+#include "tracer/torch/python_job.hpp"
+
 #include <array>
 #include <bit>
 #include <span>
@@ -18,7 +20,8 @@ std::uint32_t intern_frame(const python_frame& frame) {
   return nccl_doctor_add_entry(EntryKind::frame, text.data(), size, true, frame.key);
 }
 
-// The catalog id of the calling thread's Python stack, or zero if it has none or the catalog is full.
+}  // namespace
+
 std::uint32_t intern_call_stack() {
   std::array<python_frame, 128> room;  // left uninitialised: this is the hot path
   const std::span frames(room.data(), read_python_frames(room.data(), room.size()));
@@ -37,7 +40,6 @@ std::uint32_t intern_call_stack() {
   return nccl_doctor_add_entry(EntryKind::stack, text.data(), text.size(), true, key);
 }
 
-}  // namespace
 }  // namespace doctor::tracer
 
 extern "C" __attribute__((visibility("default"))) bool nccl_doctor_register_kernels() noexcept {

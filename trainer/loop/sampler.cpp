@@ -43,15 +43,17 @@ void Sampler::before_step() {
   if (watched_.empty() || (!std::has_single_bit(updates_) && updates_ % kLongestPeriod != 0)) return;
   const at::NoGradGuard no_grad;
   Tensors rows;
-  for (const Watched& watched : watched_) rows.push_back(watched.value.take(watched.indices));
+  std::vector<std::uint32_t> ids;
+  std::vector<std::uint8_t> has_gradient;
+  for (const Watched& watched : watched_) {
+    rows.push_back(watched.value.take(watched.indices));
+    ids.push_back(watched.id);
+    has_gradient.push_back(watched.value.grad().defined() ? 1 : 0);
+  }
   const at::Tensor values = at::stack(rows).to(at::kCPU, at::kFloat);
   if (!first_values_.defined()) first_values_ = values;
-  for (std::int64_t offset = 0; const Watched& watched : watched_) {
-    nccl_doctor_sample(watched.id, updates_, nccl_doctor_steps(), watched.value.grad().defined(),
-                       values.const_data_ptr<float>() + offset,
-                       first_values_.const_data_ptr<float>() + offset);
-    offset += kValues;
-  }
+  nccl_doctor_sample(updates_, nccl_doctor_steps(), ids.size(), ids.data(), has_gradient.data(), ids.size(),
+                     values.const_data_ptr<float>(), first_values_.const_data_ptr<float>());
 }
 
 }  // namespace doctor::train

@@ -17,6 +17,7 @@ MAX_UNREDUCED_REMARKS = 3
 
 @dataclass
 class _State:
+    ddp: "weakref.ref[Any]"
     armed: bool = False  # the next backward is to reduce the gradients
     forwards: int = 0  # since the last optimizer step
     synced_forwards: int = 0
@@ -24,22 +25,24 @@ class _State:
     said_local_steps: bool = False
 
 
-_states: "weakref.WeakKeyDictionary[Any, _State]" = weakref.WeakKeyDictionary()
+# By the wrapper's id. Going through a WeakKeyDictionary would be a fifth of what a step costs.
+_states: dict[int, _State] = {}
 
 
 def wrappers() -> list[Any]:
-    return [ddp for ddp in _states if hasattr(ddp, "reducer")]
+    return [ddp for state in list(_states.values()) if hasattr(ddp := state.ddp(), "reducer")]
 
 
 def _created(ddp: Any, *_: object) -> None:
-    _states[ddp] = _State()
+    key = id(ddp)
+    _states[key] = _State(weakref.ref(ddp, lambda _: _states.pop(key, None)))
     if getattr(ddp, "find_unused_parameters", False):
         remark("find_unused_parameters")
 
 
 def _begin_forward(ddp: Any, *_: object) -> None:
     phases.begin_forward()
-    if torch.is_grad_enabled() and (state := _states.get(ddp)):
+    if torch.is_grad_enabled() and (state := _states.get(id(ddp))):
         state.armed = ddp.require_backward_grad_sync
         state.forwards += 1
         state.synced_forwards += state.armed
@@ -58,8 +61,12 @@ def _unreduced_names(ddp: Any, error: RuntimeError) -> str:
 
 
 def _check_reductions() -> None:
-    for ddp, state in list(_states.items()):
-        if state.armed and state.unreduced_remarks < MAX_UNREDUCED_REMARKS:
+    for state in list(_states.values()):
+        if (
+            state.armed
+            and state.unreduced_remarks < MAX_UNREDUCED_REMARKS
+            and (ddp := state.ddp()) is not None
+        ):
             state.armed = False
             try:
                 ddp.reducer._check_reducer_finalized()
@@ -70,9 +77,9 @@ def _check_reductions() -> None:
 
 def note_step() -> None:
     """Copies may differ by design, until they are averaged, if the job keeps DDP from reducing."""
-    for ddp, state in list(_states.items()):
+    for state in list(_states.values()):
         unsynced = state.forwards > 0 and state.synced_forwards == 0
-        if not state.said_local_steps and (unsynced or getattr(ddp, "_comm_hooks", None)):
+        if not state.said_local_steps and (unsynced or getattr(state.ddp(), "_comm_hooks", None)):
             state.said_local_steps = True
             remark("no_sync" if unsynced else "comm_hook")
         state.forwards = state.synced_forwards = 0

@@ -3,10 +3,13 @@
 Under torch.compile, Dynamo is offered every Python frame that starts, ours included.
 """
 
+import functools
 import inspect
 import sys
 from collections.abc import Iterator
 from types import CodeType, ModuleType
+
+_CACHED = type(functools.cache(id))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -18,7 +21,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _code_of(scope: object) -> Iterator[CodeType]:
     for value in list(vars(scope).values()):
-        if not (inspect.isfunction(value) or inspect.isclass(value)):
+        if not (inspect.isfunction(value) or inspect.isclass(value) or isinstance(value, _CACHED)):
             continue
         if (value.__module__ or "").startswith(f"{__package__}."):
             yield from _code_of(value) if inspect.isclass(value) else _nested(inspect.unwrap(value).__code__)

@@ -9,6 +9,8 @@ from typing import ParamSpec, TypeVar
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+_failed: set[Callable[..., object]] = set()
+
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):
@@ -25,21 +27,24 @@ def _is_from_a_signal(error: Exception) -> bool:
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
+def excuse(function: Callable[..., object], error: Exception) -> None:
+    """Says once that `function` failed. Hooks that run at every step catch for themselves, and call this."""
+    if _is_from_a_signal(error):
+        raise error
+    if function not in _failed:
+        _failed.add(function)
+        say(f"the tracer failed in {function.__name__} and the job runs on: {error!r}")
+
+
 def harmless(function: Callable[Parameters, Result]) -> Callable[Parameters, Result | None]:
     """If `function` raises, says so once and returns None."""
-    failed = False
 
     @functools.wraps(function)
     def guarded(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result | None:
-        nonlocal failed
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            if _is_from_a_signal(error):
-                raise
-            if not failed:
-                say(f"the tracer failed in {function.__name__} and the job runs on: {error!r}")
-            failed = True
+            excuse(function, error)
             return None
 
     return guarded

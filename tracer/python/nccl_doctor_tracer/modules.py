@@ -1,5 +1,6 @@
 """Knows the job's models, so that a parameter can be given its name."""
 
+import functools
 import re
 import weakref
 from types import ModuleType
@@ -16,6 +17,7 @@ _WRAPPERS = re.compile(
 _known: "weakref.WeakValueDictionary[int, Module]" = weakref.WeakValueDictionary()
 
 
+@functools.cache
 def plain_name(name: str) -> str:
     """Without what wrappers add to it."""
     return _WRAPPERS.sub("", name).rstrip(".") or ROOT

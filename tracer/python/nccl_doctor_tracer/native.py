@@ -31,6 +31,9 @@ def kernel_path(torch: Path) -> Path:
 
 
 def load(kernel: Path) -> bool:
+    from . import ring
+
+    ctypes.PyDLL(str(kernel)).nccl_doctor_add_builtins(ctypes.py_object(ring))
     register = ctypes.CDLL(str(kernel)).nccl_doctor_register_kernels
     register.restype = ctypes.c_bool
     return bool(register())

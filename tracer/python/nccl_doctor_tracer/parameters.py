@@ -28,7 +28,7 @@ def held_by(optimizer: Any) -> list[torch.Tensor]:
 def find_homes(parameters: list[torch.Tensor]) -> dict[int, Home]:
     wanted = set(map(id, parameters))
     homes: dict[int, Home] = {}
-    for root in modules.roots():
+    for root in modules.roots() if wanted else ():
         for name, parameter in torch.nn.Module.named_parameters(root):
             if id(parameter) in wanted:
                 homes.setdefault(id(parameter), Home(weakref.ref(root), modules.plain_name(name)))
@@ -36,10 +36,13 @@ def find_homes(parameters: list[torch.Tensor]) -> dict[int, Home]:
 
 
 def is_dtensor(tensor: torch.Tensor) -> bool:
-    if type(tensor) is torch.nn.Parameter:
-        return False
     homes = ("torch.distributed.tensor", "torch.distributed._tensor")  # the second in PyTorch 2.4
     return any(isinstance(tensor, getattr(sys.modules.get(home), "DTensor", ())) for home in homes)
+
+
+def local_tensors(parameters: list[Any]) -> list[torch.Tensor]:
+    plain = torch.nn.Parameter
+    return [one if type(one) is plain or not is_dtensor(one) else one._local_tensor for one in parameters]
 
 
 def _replicas_on_mesh(tensor: Any) -> Fields:
@@ -86,7 +89,7 @@ def _orphans(held: list[torch.Tensor], homes: dict[int, Home]) -> set[int]:
 def describe(optimizer: Any, chosen: list[torch.Tensor], first_homes: dict[int, Home]) -> list[Fields]:
     """`first_homes` are from when the optimizer was built."""
     held = held_by(optimizer)
-    homes = find_homes(held) | first_homes
+    homes = find_homes([one for one in held if id(one) not in first_homes]) | first_homes
     orphans = _orphans(held, first_homes)
     under_ddp = _replicas_under_ddp()
     described = []

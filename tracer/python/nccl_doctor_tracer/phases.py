@@ -14,9 +14,9 @@ import torch
 from torch.compiler import is_compiling
 
 from . import ring
-from .harmless import harmless
+from .harmless import excuse
 from .stacks import intern_stack
-from .vocabulary import Entry, LabelFlag
+from .vocabulary import LabelFlag
 
 Hook = Callable[..., object]
 
@@ -28,20 +28,14 @@ _training_thread = 0
 _stack_taken_in = -1  # the step; its first pass gives the line, as reading a stack takes microseconds
 
 
-def _label(phase: str, module: str) -> int:
-    key = hash((phase, module, Entry.LABEL))
-    fields: dict[str, object] = {"phase": phase, "module": module}
-    return int(ring.lookup(key) or ring.add_entry(Entry.LABEL, fields, dispensable=True, key=key))
-
-
 def begin(phase: str) -> None:
     global _phase, _stack_taken_in
     if _backward_depth or threading.get_ident() != _training_thread:
         return
     _phase, stack = phase, 0
     if phase in ("forward", "backward") and _stack_taken_in != (step := ring.steps()):
-        _stack_taken_in, stack = step, intern_stack(sys._getframe(1))
-    ring.mark_phase(_label(phase, ""), LabelFlag.BEGINS, stack, torch.autograd._get_sequence_nr())
+        _stack_taken_in, stack = step, ring.own_stack() if ring.own_stack else intern_stack(sys._getframe(1))
+    ring.mark_phase(ring.label(phase, ""), LabelFlag.BEGINS, stack, torch.autograd._get_sequence_nr())
 
 
 def begin_forward(*_: object) -> None:
@@ -60,45 +54,59 @@ def watch(owner: object, name: str, before: Hook | None = None, after: Hook | No
     original = getattr(owner, name, None)
     if original is None:
         return
-    enter, leave = (harmless(hook) if hook else None for hook in (before, after))
 
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():  # a hook would break the graph, which fullgraph=True forbids
             return original(*args, **kwargs)
-        if enter:
-            enter(*args)
+        if before:
+            try:
+                before(*args)
+            except Exception as error:
+                excuse(before, error)
         try:
             return original(*args, **kwargs)
         finally:
-            if leave:
-                leave(*args)
+            if after:
+                try:
+                    after(*args)
+                except Exception as error:
+                    excuse(after, error)
 
     setattr(owner, name, watched)
 
 
 # Innermost last. Backward may run on another thread, but then the training thread is waiting for it.
-_modules: list[str] = []
-
-
-def _label_operations() -> None:
-    module = _modules[-1] if _modules else ""
-    ring.label_operations(_label(_phase or "other", module) if _phase or module else 0)
+_modules = [""]
 
 
 def label_module(owner: object, name: str, module_of: Callable[..., str]) -> None:
-    """Operations that are issued inside `owner.name` are for the module that `module_of` names."""
+    """Operations that are issued inside `owner.name` are for the module that `module_of` names.
 
-    def enter(*args: object) -> None:
-        _modules.append("")
-        _modules[-1] = module_of(*args)
-        _label_operations()
+    It does not use `watch`, whose further calls would come several times for each collective.
+    """
+    original = getattr(owner, name, None)
+    if original is None:
+        return
 
-    def leave(*_: object) -> None:
-        _modules.pop()
-        _label_operations()
+    @functools.wraps(original)
+    def labelled(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        try:
+            module = module_of(*args)
+        except Exception as error:
+            excuse(module_of, error)
+            module = ""
+        _modules.append(module)
+        try:
+            ring.label_operations(ring.label(_phase, module))
+            return original(*args, **kwargs)
+        finally:
+            _modules.pop()
+            ring.label_operations(ring.label(_phase, _modules[-1]))
 
-    watch(owner, name, enter, leave)
+    setattr(owner, name, labelled)
 
 
 def _enter_backward(*_: object) -> None:

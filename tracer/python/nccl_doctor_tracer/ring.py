@@ -1,7 +1,9 @@
-"""tracer/interface.hpp, through ctypes."""
+"""tracer/interface.hpp, through ctypes. The native kernel swaps some functions for its own builtins."""
 
 import ctypes
+import functools
 import os
+from collections.abc import Callable
 from ctypes import (
     POINTER,
     c_bool,
@@ -15,6 +17,8 @@ from ctypes import (
     c_void_p,
 )
 from typing import Any
+
+from .vocabulary import Entry
 
 
 class Call(ctypes.Structure):
@@ -47,7 +51,7 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
     return function
 
 
-open_ring = _function("open", c_bool)
+_open = _function("open", c_bool)
 is_open = _function("is_open", c_bool)
 lookup = _function("lookup", c_uint32, c_uint64)
 bind_group = _function("bind_group", None, c_uint64, c_bool, c_uint32, c_uint8)
@@ -62,14 +66,31 @@ close = _function("close", None, c_uint64)
 count_received = _function("count_received", None, c_uint32, c_int32, c_int32)
 label_operations = _function("label_operations", None, c_uint32)
 mark_phase = _function("mark_phase", None, c_uint32, c_uint8, c_uint32, c_uint64)
-sample = _function("sample", None, c_uint32, c_uint32, c_uint32, c_bool, c_void_p, c_void_p)
+read_values = _function("read_values", None, c_size_t, c_void_p, c_void_p, c_void_p)
+sample = _function(
+    "sample", None, c_uint32, c_uint32, c_size_t, c_void_p, c_char_p, c_size_t, c_void_p, c_void_p
+)
 steps = _function("steps", c_uint64)
 set_flags = _function("set_flags", None, c_uint64)
 count_step = _function("count_step", None)
 record_exit = _function("record_exit", None, c_int32)
 _add_entry = _function("add_entry", c_uint32, c_uint8, c_char_p, c_size_t, c_bool, c_uint64)
+own_stack: Callable[[], int] | None = None  # interns the caller's stack, if the native kernel is loaded
 
 
 def add_entry(kind: int, fields: dict[str, object], *, dispensable: bool = False, key: int = 0) -> int:
     text = "".join([f"{name}={value}\0" for name, value in fields.items()]).encode(errors="replace")
     return int(_add_entry(kind, text, len(text), dispensable, key))
+
+
+@functools.cache
+def label(phase: str, module: str) -> int:
+    if not phase and not module:
+        return 0
+    return add_entry(Entry.LABEL, {"phase": phase or "other", "module": module}, dispensable=True)
+
+
+def open_ring() -> bool:
+    opened = bool(_open())
+    label.cache_clear()
+    return opened

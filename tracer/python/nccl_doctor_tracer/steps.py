@@ -12,6 +12,7 @@ from torch.optim.optimizer import (
 
 from . import ddp, phases, ring, samples
 from .harmless import harmless
+from .samples import unwritten
 
 SAMPLING = os.environ.get("NCCL_DOCTOR_FINGERPRINTS") != "off"
 
@@ -20,6 +21,7 @@ SAMPLING = os.environ.get("NCCL_DOCTOR_FINGERPRINTS") != "off"
 _leader = 0
 _since_leader: set[int] = set()
 _inside_framework_step = False
+_sampler: samples.Sampler | None = None  # of the optimizer that stepped last
 
 
 def _count(optimizer: object) -> None:
@@ -37,15 +39,21 @@ def _count(optimizer: object) -> None:
 
 @harmless
 def _begin_step(optimizer: object) -> None:
+    global _sampler
     phases.begin("optimizer")
-    if SAMPLING:
-        samples.before_step(optimizer)
+    if not SAMPLING:
+        return
+    # A step leaves the caches so cold that a call, or a lookup, at each would cost more than the samples do.
+    if _sampler and _sampler.steps_to_skip and _sampler.optimizer() is optimizer:
+        _sampler.steps_to_skip -= 1
+    else:
+        _sampler = samples.before_step(optimizer)
 
 
 @harmless
 def _end_step(optimizer: object) -> None:
     ddp.note_step()
-    if SAMPLING:
+    if unwritten:
         samples.after_step(optimizer)
 
 
