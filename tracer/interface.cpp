@@ -12,6 +12,7 @@
 #include "tracer/breakpoint.hpp"
 #include "tracer/entry_text.hpp"
 #include "tracer/ring/fingerprint.hpp"
+#include "tracer/ring/id_cache.hpp"
 #include "tracer/ring/mapping.hpp"
 #include "tracer/ring/proc_stat.hpp"
 #include "tracer/ring/writer.hpp"
@@ -33,10 +34,8 @@ struct alignas(4096) Tracer {
   const bool may_break = std::getenv("NCCL_DOCTOR_BREAK") != nullptr;
   ring::Writer writer;
   ring::SplitIdTable<std::size_t{2} * ring::kMaxEntries> entries;
-  // A small cache in front of `entries`, which a step's own work evicts from the CPU's cache and the TLB.
-  // Each word has the high 48 bits of a key's hash, and the entry's id in the low 16.
-  std::array<std::atomic<std::uint64_t>, 256> recent_entries{};
   ring::SplitIdTable<ring::kMaxCounters> groups;
+  ring::IdCache recent_entries;
 };
 static_assert(sizeof(Tracer) == alignof(Tracer));
 
@@ -145,15 +144,10 @@ std::uint32_t nccl_doctor_add_entry(doctor::EntryKind kind, const char* text, st
 [[gnu::hot]] std::uint32_t nccl_doctor_lookup(std::uint64_t key) {
   Tracer* active = tracer();
   if (active == nullptr) return 0;
-  constexpr std::uint64_t kIdBits = 0xffff;
-  static_assert(ring::kMaxEntries <= kIdBits);
-  const std::uint64_t hash = ring::mix(0, key);
-  auto& recent = active->recent_entries[(hash >> 48) % active->recent_entries.size()];
-  const std::uint64_t known = recent.load(std::memory_order_acquire);
-  if ((known ^ hash) <= kIdBits) return known & kIdBits;
-  const std::uint64_t id = active->entries.get(key);
-  if (id != 0) recent.store((hash & ~kIdBits) | id, std::memory_order_release);
-  return static_cast<std::uint32_t>(id);
+  if (const std::uint32_t recent = active->recent_entries.get(key)) return recent;
+  const auto id = static_cast<std::uint32_t>(active->entries.get(key));
+  if (id != 0) active->recent_entries.add(key, id);
+  return id;
 }
 
 void nccl_doctor_bind_group(std::uint64_t address, bool device, std::uint32_t group,

@@ -20,10 +20,12 @@ namespace {
 
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-// The schema has already fixed the class, so this skips toCustomClass's type lookup.
+// The schema has already fixed the class and the stack holds the object, so this skips toCustomClass's type
+// lookup and its counting of references.
 template <typename Class>
-Class* unboxed(const c10::IValue& object) {
-  return static_cast<Class*>(object.toObjectRef().getSlot(0).toCapsule().get());
+const Class* unboxed(const c10::IValue& object) {
+  const void* capsule = object.toObjectRef().getSlot(0).internalToPointer();
+  return static_cast<const Class*>(static_cast<const c10::intrusive_ptr_target*>(capsule));
 }
 
 bool has_inflight_registry() {

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/engine.h>
 
+#include <atomic>
 #include <memory>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <utility>
@@ -53,7 +54,7 @@ class WatchedWork final : public Work {
         tracked_(tracked) {}
 
   ~WatchedWork() override {
-    if (!tracked_) nccl_doctor_close(ticket_);
+    if (!tracked_ && !closed_.load(std::memory_order_relaxed)) nccl_doctor_close(ticket_);
   }
 
   bool wait(std::chrono::milliseconds timeout) override {
@@ -67,8 +68,9 @@ class WatchedWork final : public Work {
       nccl_doctor_end_wait(ticket_, timed && tracked_ ? Outcome::unknown : Outcome::failed);
       throw;
     }
-    const bool detached = (call_.flags & op_flag::kDetached) != 0;
-    nccl_doctor_end_wait(ticket_, done && !detached ? Outcome::completed : Outcome::unknown);
+    const bool completed = done && (call_.flags & op_flag::kDetached) == 0;
+    nccl_doctor_end_wait(ticket_, completed ? Outcome::completed : Outcome::unknown);
+    closed_.store(completed, std::memory_order_relaxed);
     if (done && call_.kind == OpKind::recv && std::exchange(call_.peer, 0) == kAnyPeer) {
       nccl_doctor_count_received(call_.group, work_->sourceRank(), call_.tag);
     }
@@ -107,6 +109,7 @@ class WatchedWork final : public Work {
   Ticket ticket_;
   Call call_;
   bool tracked_;
+  std::atomic<bool> closed_{false};
 };
 
 }  // namespace doctor::tracer
