@@ -20,43 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Where `run` puts its runs when it is started in `folder`, if it has put any.
-std::optional<fs::path> runs_started_in(const fs::path& folder) {
-  fs::path runs = (folder / kDefaultFolderOfRuns).lexically_normal();
-  std::error_code error;
-  if (!fs::is_directory(runs, error) || find_dumps({runs}).empty()) return std::nullopt;
-  return runs;
-}
-
-Loaded load_untraced(const std::vector<fs::path>& paths) {
-  Evidence evidence = read_user_files(find_user_files(paths, {}));
-  const std::string first = paths.front() == kStandardInput ? "standard input" : paths.front().string();
-  const bool is_one_place = paths.size() == 1 && paths[0] != kStandardInput;
-  if (const auto runs = is_one_place ? runs_started_in(paths[0]) : std::nullopt) {
-    if (evidence.ranks.empty()) return load_evidence({*runs});
-    // The log may be a recorded run's own output, or that of a job that was not recorded.
-    if (const Report report = analyze(evidence);
-        report.findings.empty() && report.verdict != Verdict::healthy) {
-      say(printable(fmt::format("the logs in {} show no fault, so this reads {}.", first, runs->string())));
-      return load_evidence({*runs});
-    }
-    say(printable(fmt::format("this reads the logs in {}. For the recorded runs: nccl-doctor analyze {}",
-                              first, shell_path(*runs))));
-  }
-  if (!evidence.ranks.empty()) return {std::move(evidence), {}, is_one_place ? first : ""};
-  if (!evidence.damage.empty())
-    throw UnusableInput(
-        printable(fmt::format("nothing in {} can be used. {}", first, fmt::join(evidence.damage, " "))));
-  throw UnusableInput(
-      printable(fs::is_directory(paths.front())
-                    ? fmt::format("there is no dump in {}, and no log of a distributed job. "
-                                  "Record one with `nccl-doctor run -- COMMAND`",
-                                  first)
-                    : fmt::format("{} is not part of a dump, and has no line of PyTorch's "
-                                  "distributed package, NCCL or a launcher. If it is an archive, unpack it",
-                                  first)));
-}
-
 // Of a monitor on another host, only its job's board can tell.
 bool is_monitored(const fs::path& folder, Dump& dump, const std::optional<Board>& board) {
   if (dump.finished()) return false;
@@ -84,14 +47,13 @@ Loaded load_traced(OneRun run, const std::vector<fs::path>& given) {
   return loaded;
 }
 
-}  // namespace
+std::vector<fs::path> on_disk(std::vector<fs::path> paths) {
+  std::erase(paths, kStandardInput);
+  return paths;
+}
 
-Loaded load_evidence(const std::vector<std::string>& paths) {
-  std::vector<fs::path> given(paths.begin(), paths.end());
-  std::vector<fs::path> on_disk = given;
-  std::erase(on_disk, kStandardInput);
-  const auto dumps = find_dumps(on_disk);
-  if (dumps.empty()) return load_untraced(given);
+// The newest run among `dumps`, with the logs and Flight Recorder dumps that were given beside it.
+Loaded load_newest(const std::vector<fs::path>& dumps, std::vector<fs::path> given) {
   const std::optional<Board> board = SharedFolder(dumps.front()).live_board();
   OneRun run = read_newest_run(
       dumps, [&](const fs::path& folder, Dump& dump) { return is_monitored(folder, dump, board); });
@@ -99,7 +61,7 @@ Loaded load_evidence(const std::vector<std::string>& paths) {
   for (const HostDump& dump : run.dumps) own.insert(dump.folder);
   std::vector<fs::path> others = dumps;
   std::erase_if(others, [&](const fs::path& dump) { return own.contains(dump); });
-  auto [traced, earlier, folder] = load_traced(std::move(run), on_disk);
+  auto [traced, earlier, folder] = load_traced(std::move(run), on_disk(given));
   if (!others.empty()) {
     say(fmt::format("found {} runs; this is the newest, {}.", count_runs(others) + 1,
                     folder.empty() ? own.begin()->string() : folder));
@@ -119,9 +81,53 @@ Loaded load_evidence(const std::vector<std::string>& paths) {
   return {std::move(evidence), in_hindsight ? std::vector<Finding>() : std::move(earlier), folder};
 }
 
+std::vector<fs::path> find_dumps_if_there(const fs::path& folder) {
+  std::error_code error;
+  return fs::is_directory(folder, error) ? find_dumps({folder}) : std::vector<fs::path>();
+}
+
+Loaded load_untraced(const std::vector<fs::path>& paths) {
+  Evidence evidence = read_user_files(find_user_files(paths, {}));
+  const std::string first = paths.front() == kStandardInput ? "standard input" : paths.front().string();
+  const bool is_one_place = paths.size() == 1 && paths[0] != kStandardInput;
+  const fs::path runs = folder_of_runs_in(paths[0]);
+  if (const auto dumps = is_one_place ? find_dumps_if_there(runs) : std::vector<fs::path>(); !dumps.empty()) {
+    if (evidence.ranks.empty()) return load_newest(dumps, {runs});
+    // The log may be a recorded run's own output, or that of a job that was not recorded.
+    if (const Report report = analyze(evidence);
+        report.findings.empty() && report.verdict != Verdict::healthy) {
+      say(printable(fmt::format("the logs in {} show no fault, so this reads {}.", first, runs.string())));
+      return load_newest(dumps, {runs});
+    }
+    say(printable(fmt::format("this reads the logs in {}. For the recorded runs: nccl-doctor analyze {}",
+                              first, shell_path(runs))));
+  }
+  if (!evidence.ranks.empty()) return {std::move(evidence), {}, is_one_place ? first : ""};
+  if (!evidence.damage.empty())
+    throw UnusableInput(
+        printable(fmt::format("nothing in {} can be used. {}", first, fmt::join(evidence.damage, " "))));
+  throw UnusableInput(
+      printable(fs::is_directory(paths.front())
+                    ? fmt::format("there is no dump in {}, and no log of a distributed job. "
+                                  "Record one with `nccl-doctor run -- COMMAND`",
+                                  first)
+                    : fmt::format("{} is not part of a dump, and has no line of PyTorch's "
+                                  "distributed package, NCCL or a launcher. If it is an archive, unpack it",
+                                  first)));
+}
+
+}  // namespace
+
+Loaded load_evidence(const std::vector<std::string>& paths) {
+  const std::vector<fs::path> given(paths.begin(), paths.end());
+  const auto dumps = find_dumps(on_disk(given));
+  return dumps.empty() ? load_untraced(given) : load_newest(dumps, given);
+}
+
 Loaded load_recorded_run(const std::string& folder) {
-  if (!find_dumps({folder}).empty()) return load_evidence({folder});
-  if (const auto runs = runs_started_in(folder)) return load_evidence({*runs});
+  if (const auto dumps = find_dumps({folder}); !dumps.empty()) return load_newest(dumps, {folder});
+  const fs::path runs = folder_of_runs_in(folder);
+  if (const auto dumps = find_dumps_if_there(runs); !dumps.empty()) return load_newest(dumps, {runs});
   throw UnusableInput(
       printable(fmt::format("there is no dump in {}. Give the --out folder of `nccl-doctor run`", folder)));
 }

@@ -45,6 +45,10 @@ bool is_part_of_dump(const fs::path& file) {
   return file.extension() == kTraceExtension || std::ranges::count(kNames, file.filename().string()) != 0;
 }
 
+fs::path folder_of_runs_in(const fs::path& folder) {
+  return (folder / kDefaultFolderOfRuns).lexically_normal();
+}
+
 std::vector<fs::path> find_dumps(const std::vector<fs::path>& paths) {
   std::set<fs::path> found;
   for (const fs::path& path : paths) {
@@ -58,7 +62,7 @@ std::vector<fs::path> find_dumps(const std::vector<fs::path>& paths) {
     search(folder, kSearchDepth, found);
     // Where jobs are started, the newest may have had no --out. But those runs alone must not hide a log
     // there.
-    if (const fs::path runs = folder / kDefaultFolderOfRuns;
+    if (const fs::path runs = folder_of_runs_in(folder);
         !found.empty() && fs::is_directory(status) && fs::is_directory(runs, error))
       search(runs, kSearchDepth, found);
   }

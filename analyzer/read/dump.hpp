@@ -24,6 +24,9 @@ struct UnusableInput : std::runtime_error {
 
 bool is_part_of_dump(const std::filesystem::path& file);
 
+// Where `run` puts its runs when it is started in `folder` without --out.
+std::filesystem::path folder_of_runs_in(const std::filesystem::path& folder);
+
 // The dumps at or a little below `paths`, newest first. A file of one stands for the folder that it is in.
 std::vector<std::filesystem::path> find_dumps(const std::vector<std::filesystem::path>& paths);
 

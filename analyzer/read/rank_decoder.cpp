@@ -81,7 +81,8 @@ void apply_probe(const Probe& probe, const ring::Totals& totals, Rank& rank) {
 }
 
 // A failed future wakes its waiter before its callback records the failure, so a rank that exits at once may
-// leave only Gloo's error. Without the failure, that would read as the rank's own crash.
+// leave only Gloo's error. Without the failure, that would read as the rank's own crash. Only Gloo's
+// collectives have that callback: any other failure is recorded by the wait that it ends.
 void infer_failure(Rank& rank) {
   if (!rank.exception || rank.exception->time > rank.observed ||
       rank.exception->message.find("gloo/transport/") == std::string::npos) {
