@@ -33,7 +33,7 @@ struct Builtin<Function> {
   }
 
   static PyMethodDef named(const char* name) {
-    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)), METH_FASTCALL, nullptr};
+    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)), METH_FASTCALL, nullptr};
   }
 };
 
