@@ -63,6 +63,10 @@ void explain(const Idle& first, std::size_t count, Finding& finding) {
   if (count > 1)
     finding.summary +=
         fmt::format(" Nor {} {} more of the optimizer's parameters.", count == 2 ? "has" : "have", count - 1);
+  if (first.since != parameter.samples.data() && std::prev(first.since)->step + 1 < first.since->step) {
+    finding.summary += fmt::format(" It may have begun sooner: the last sample before that is of step {}.",
+                                   std::prev(first.since)->step);
+  }
   if (parameter.orphan) {
     finding.summary +=
         " The model no longer holds that tensor: it was replaced after the optimizer had taken it.";

@@ -202,6 +202,13 @@ bool explain_by_a_drop(const Drift& drift, Finding& finding) {
   return false;
 }
 
+std::string dates_of(const Drift& drift) {
+  if (drift.agreed == nullptr) return fmt::format("differed at step {}", drift.differed->step);
+  // A new optimizer's first step is counted only with its second.
+  const std::uint32_t differed = std::max(drift.differed->step, drift.agreed->step + 1);
+  return fmt::format("were equal at step {} and differed at step {}", drift.agreed->step, differed);
+}
+
 void explain(const Drift& drift, Finding& finding) {
   const Rank& rank = *drift.set->copies[0].rank;
   const StepDigest* digest = find_digest(rank, drift.step());
@@ -213,6 +220,12 @@ void explain(const Drift& drift, Finding& finding) {
     finding.advice =
         "If these ranks are data-parallel replicas, reduce this gradient across them, with DDP, fully_shard "
         "or an all_reduce. If you average the parameters only now and then, this warning ends when you do.";
+  } else if (drift.differed->update == 1 && drift.differed->step > 1) {
+    finding.location.reset();
+    finding.advice =
+        "They already differed when this optimizer first stepped. Look for what loaded or changed them "
+        "before "
+        "that, on each rank by itself.";
   } else if (drift.differed->update == 1) {
     finding.advice =
         "They differed before the first step. Load or initialise the weights alike on every rank, or before "
@@ -260,8 +273,9 @@ std::vector<Finding> diagnose_replica_drift(const Situation& situation) {
   if (!drifts.empty()) keep_unexplained(in_step, drifts);
   if (drifts.empty()) return {};
 
-  const Drift& first = *std::ranges::min_element(
-      drifts, {}, [](const Drift& drift) { return std::pair(!drift.set->declared, drift.differed->update); });
+  const Drift& first = *std::ranges::min_element(drifts, {}, [](const Drift& drift) {
+    return std::tuple(!drift.set->declared, drift.differed->step, drift.differed->update);
+  });
   const std::vector<int> ranks = first.set->ranks();
   const bool no_sync = any_rank([](const Rank* rank) { return find_remark(*rank, "no_sync") != nullptr; });
   const bool hooked = any_rank([](const Rank* rank) { return find_remark(*rank, "comm_hook") != nullptr; });
@@ -280,10 +294,8 @@ std::vector<Finding> diagnose_replica_drift(const Situation& situation) {
           ? "Copies of the model have drifted apart"
           : ranks_that(finding.culprit_ranks, "has drifted from the others", "have drifted from the others"),
       first.agreed != nullptr ? "after" : "by", first.step());
-  finding.summary = fmt::format(
-      "The copies of {} on {} {}differed at step {}.", finding.parameter, name_ranks(ranks),
-      first.agreed != nullptr ? fmt::format("were equal at step {} and ", first.agreed->step) : "",
-      first.differed->step);
+  finding.summary =
+      fmt::format("The copies of {} on {} {}.", finding.parameter, name_ranks(ranks), dates_of(first));
   const auto more =
       std::ranges::count(drifts, ranks, [](const Drift& drift) { return drift.set->ranks(); }) - 1;
   if (more > 0)

@@ -1,20 +1,27 @@
 """Faults that block nothing, or not until much later."""
 
+import json
+
 import pytest
 from harness import JOBS, assert_finding, forked, in_turn, open_findings
 
 DRIFT = {"kind": "replica_drift", "severity": "error", "step": 0, "parameter": "0.weight"}
 NO_LEARNING = {"kind": "no_learning", "severity": "error", "step": 0, "parameter": "0.weight"}
+ON_RANK_1 = {"culprit_ranks": [1], "parameter": "2.weight"}
 
 # The ranks, the finding, and words of its advice.
 FAULTS = {
     "bypasses_ddp": (2, DRIFT | {"culprit_ranks": []}, ".module"),
     "never_syncs": (2, DRIFT, "outside no_sync"),
-    "clips_on_one_rank": (
+    "clips_on_one_rank": (3, DRIFT | ON_RANK_1 | {"step": 5}, "local clip"),
+    "drifts_after_many_optimizers": (3, DRIFT | ON_RANK_1 | {"step": 63}, "local clip"),
+    "drifts_before_another_optimizer": (3, DRIFT | ON_RANK_1 | {"step": 5}, "local clip"),
+    "differs_when_a_late_optimizer_begins": (
         3,
-        DRIFT | {"culprit_ranks": [1], "step": 5, "parameter": "2.weight"},
-        "local clip",
+        DRIFT | ON_RANK_1 | {"step": 10},
+        "this optimizer first stepped",
     ),
+    "stops_learning": (2, {"kind": "no_learning", "severity": "error", "step": 23}, "zero_grad"),
     "forgets_to_reduce_one": (2, DRIFT | {"severity": "warning", "parameter": "2.weight"}, "all_reduce"),
     "zeroes_before_the_step": (2, NO_LEARNING | {"pattern": None}, "zero_grad"),
     "shards_after_building_the_optimizer": (
@@ -36,6 +43,8 @@ SOUND = {
     "shards_the_optimizer": 2,
     "shards_and_replicates": 4,
     "starts_a_second_optimizer_late": 2,
+    "trains_one_model_after_another": 2,
+    "tries_a_step_on_one_rank": 2,
     "steps_with_a_closure": 2,
     "accumulates_and_is_pickled": 2,
 }
@@ -50,6 +59,7 @@ def test_each_silent_fault_is_named_with_its_first_parameter(doctor):
             findings = [finding for finding in open_findings(report) if finding["job"] == job]
             assert_finding({"findings": findings}, **expected)
             assert words in findings[0]["advice"]
+    assert "the last sample before that is of step 19" in json.dumps(doctor.report())
 
 
 def test_sound_trainings_that_look_alike_raise_no_alarm(doctor):

@@ -29,8 +29,8 @@ def loss_of(model):
     return model(torch.randn(4, 8)).pow(2).mean()
 
 
-def train(model, optimizer, before_step=None, after_step=None):
-    for step in range(48):
+def train(model, optimizer, before_step=None, after_step=None, steps=48):
+    for step in range(steps):
         optimizer.zero_grad()
         loss_of(model).backward()
         if before_step:
@@ -52,11 +52,36 @@ def never_syncs():
 
 
 def clips_on_one_rank():
-    def clip(step):
-        if rank == 1 and step >= 5:
-            net[2].weight.grad.clamp_(-1e-3, 1e-3)
+    train(DDP(net), sgd(net.parameters()), lambda step: step >= 5 and clip_on_rank_1(step))
 
-    train(DDP(net), sgd(net.parameters()), clip)
+
+def clip_on_rank_1(_):
+    if rank == 1:
+        net[2].weight.grad.clamp_(-1e-3, 1e-3)
+
+
+def drifts_after_many_optimizers():
+    model = DDP(net)
+    for epoch in range(25):
+        train(model, sgd(net.parameters()), clip_on_rank_1 if epoch >= 16 else None, steps=4)
+
+
+def drifts_before_another_optimizer():
+    model = DDP(net)
+    train(model, sgd(net.parameters()), lambda step: step >= 5 and clip_on_rank_1(step), steps=10)
+    train(model, sgd(net.parameters()), steps=10)
+
+
+def differs_when_a_late_optimizer_begins():
+    model = DDP(net)
+    train(model, sgd(net[0].parameters()), steps=10)
+    net[2].weight.data += rank == 1
+    train(model, sgd(net[2].parameters()), steps=10)
+
+
+def stops_learning():
+    optimizer = sgd(net.parameters())
+    train(DDP(net), optimizer, lambda step: step >= 20 and optimizer.zero_grad())
 
 
 def forgets_to_reduce_one():
@@ -169,6 +194,23 @@ def starts_a_second_optimizer_late():
         optimizer.step()
 
     train(DDP(net), sgd(net.parameters()), after_step=train_critic)
+
+
+def trains_one_model_after_another():
+    for _ in range(3):
+        model = DDP(nn.Linear(8, 3))
+        train(model, sgd(model.parameters()), steps=5)
+
+
+def tries_a_step_on_one_rank():
+    model, optimizer = DDP(net), sgd(net.parameters())
+    train(model, optimizer, steps=2)
+    if rank == 0:
+        saved = {name: value.clone() for name, value in net.state_dict().items()}
+        with model.no_sync():
+            train(net, sgd(net.parameters()), steps=4)
+        net.load_state_dict(saved)
+    train(model, optimizer, steps=10)
 
 
 def steps_with_a_closure():

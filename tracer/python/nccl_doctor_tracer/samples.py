@@ -41,6 +41,9 @@ class Sampler:
         self.steps_to_skip = 0
         self._stack = stack
         self._homes = homes
+        # Where its optimizer was built and from which models, and what is recorded of the parameters.
+        self._origin: object = None
+        self._description: object = None
         # Of each watched parameter. The first `_readable` have their values read.
         self._ids: list[int] = []
         self._elements: list[int] = []
@@ -50,18 +53,22 @@ class Sampler:
         self._first_values: values.Values | None = None
         self._pending: _Sample | None = None
         self._is_of_this_step = False
+        self._has_stepped = False
         self._due = 1  # the optimizer's step that is sampled next
         self._period = 1 << 30  # the widest spacing, which has no limit until a sample has been timed
         self._began = self._cost = 0.0
 
     def before_step(self, optimizer: Any) -> None:
+        if not self._has_stepped:
+            self._has_stepped = True
+            self._choose(optimizer)
+        if self.steps_to_skip:
+            self.steps_to_skip -= 1
+            return
         started, update = time.perf_counter(), self._due
         spacing = min(_spacing_after(update), self._period)
         self._due = (update // spacing + 1) * spacing
         self.steps_to_skip = self._due - update - 1
-        if update == 1:
-            self._choose(optimizer)
-            self._began = time.perf_counter()
         if self._pending or (sample := self._read(optimizer, update)) is None:
             return
         if all(sample.has_gradient) and sample.rows.copied is None:
@@ -87,29 +94,46 @@ class Sampler:
         self._write(sample, started - self._cost)
 
     def _choose(self, optimizer: Any) -> None:
-        global _optimizers
-        _optimizers += 1
         held = parameters.held_by(optimizer)
         chosen = [
             parameter for parameter in held if parameter.requires_grad or parameter.grad is not None
         ] or held
         chosen = chosen[:: len(chosen) // (MAX_PARAMETERS + 1) + 1]
-        if _optimizers > MAX_OPTIMIZERS or not chosen:
+        origin = (self._stack, list(self._homes.values()))
+        earlier = [one for one in _chosen if self._stack and self._homes and one._origin == origin]
+        if not chosen or (len(_chosen) >= MAX_OPTIMIZERS and not earlier):
             return
         tensors = parameters.local_tensors(chosen)
         device = tensors[0].device if tensors[0].is_cuda else torch.device("cpu")
         described = parameters.describe(optimizer, chosen, self._homes)
-        watched = []
-        for parameter, tensor, fields in zip(chosen, tensors, described, strict=True):
-            fields |= {"optimizer": _optimizers, "elements": tensor.numel(), "stack": self._stack}
-            entry = ring.add_entry(Entry.PARAMETER, fields, dispensable=True)
-            watched.append((not values.is_readable(tensor, device), entry, id(parameter), tensor.numel()))
-        for unreadable, entry, key, elements in sorted(watched):
-            self._readable += not unreadable
-            self._entries.append(entry)
-            self._ids.append(key)
-            self._elements.append(elements)
+        for tensor, fields in zip(tensors, described, strict=True):
+            fields |= {"elements": tensor.numel(), "stack": self._stack}
+        unreadable = [not values.is_readable(tensor, device) for tensor in tensors]
+        order = sorted(range(len(chosen)), key=unreadable.__getitem__)
+        self._origin, self._description = origin, (described, unreadable)
+
+        if former := next((one for one in earlier if one._description == self._description), None):
+            self._take_over(former)
+        elif len(_chosen) < MAX_OPTIMIZERS:
+            _chosen.append(self)
+            number: parameters.Fields = {"optimizer": len(_chosen)}
+            entries = [ring.add_entry(Entry.PARAMETER, one | number, dispensable=True) for one in described]
+            self._entries = array("I", [entries[place] for place in order])
+            self._began = time.perf_counter()
+        else:
+            return
+        self._ids = [id(chosen[place]) for place in order]
+        self._elements = [tensors[place].numel() for place in order]
+        self._readable = unreadable.count(False)
         self._reader = values.Reader(self._elements[: self._readable], device)
+
+    def _take_over(self, former: "Sampler") -> None:
+        """An optimizer that is built again, as at each epoch, carries on where the last one stopped."""
+        _chosen[_chosen.index(former)] = self
+        self._entries, self._first_values = former._entries, former._first_values
+        self._due, self.steps_to_skip = former._due, former.steps_to_skip
+        self._period, self._began = former._period, former._began
+        former._reader = None
 
     def _read(self, optimizer: Any, update: int) -> _Sample | None:
         """Nothing, if the optimizer holds other tensors than it did, as DeepSpeed's does by turns."""
@@ -140,7 +164,7 @@ class Sampler:
         self._period = max(1 << int(steps_to_pay).bit_length(), SHORTEST_PERIOD)
 
 
-_optimizers = 0
+_chosen: list[Sampler] = []  # the latest to have had each optimizer's number
 # By the optimizer's id.
 _samplers: dict[int, Sampler] = {}
 unwritten: dict[int, Sampler] = {}  # those that have a sample in hand, and so need `after_step`
@@ -161,10 +185,7 @@ def note_new_optimizer(optimizer: Any, *_: object) -> None:
 def before_step(optimizer: Any) -> Sampler:
     if (sampler := _samplers.get(id(optimizer))) is None:
         sampler = _samplers[id(optimizer)] = Sampler(optimizer, 0, {})
-    if sampler.steps_to_skip:
-        sampler.steps_to_skip -= 1
-    else:
-        sampler.before_step(optimizer)
+    sampler.before_step(optimizer)
     return sampler
 
 
