@@ -21,6 +21,8 @@ using namespace std::chrono_literals;
 // A gap this long between ticks means that we were suspended, perhaps with the job, which now looks stalled.
 constexpr Duration kSuspended = 5s;
 constexpr Duration kTimeToResume = 3s;
+// A job that is still there this long after being told to stop has taken no notice.
+constexpr Duration kTimeToStop = 30s;
 
 // Changes when the report does, apart from its timers.
 std::string gist_of(const Report& report) {
@@ -100,8 +102,14 @@ void Watch::watch_ranks(Time now) {
   last_tick_ = monotonic_now();
 }
 
+bool Watch::is_stopping(Time now) const {
+  return evidence_.run.interrupted && now - *evidence_.run.interrupted <= kTimeToStop;
+}
+
 bool Watch::inspect(Time now) {
   if (now < awake_since_ + kTimeToResume) return false;
+  // A rank's way out, with its tracebacks and saves, would take the place of what it was stuck in.
+  if (is_stopping(now)) return false;
   const std::vector<Inspected> results = inspector_.collect();
   for (const auto& [index, inspection] : results) recorder_.add_inspection(index, inspection);
   if (!results.empty()) return true;
@@ -127,7 +135,7 @@ void Watch::note_interrupt() {
   inspector_.cancel();
   // A second Ctrl-C belongs to the first.
   const Time now = monotonic_now();
-  if (!evidence_.run.interrupted || now - *evidence_.run.interrupted > 30s) evidence_.run.interrupted = now;
+  if (!is_stopping(now)) evidence_.run.interrupted = now;
   save_run();
 }
 

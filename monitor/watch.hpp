@@ -59,6 +59,7 @@ class Watch {
   }
 
  private:
+  [[nodiscard]] bool is_stopping(Time now) const;
   void watch_ranks(Time now);
   void exchange(Time now);
   // Returns whether there is a new inspection.

@@ -145,3 +145,13 @@ def test_a_sigkill_is_the_oom_killers_only_if_its_count_rises(doctor, kills):
     doctor.wait()
     for report in (doctor.report(), doctor.analyze()):
         assert ("out-of-memory killer" in report["ranks"][0]["state"]) == bool(kills), report
+
+
+def test_what_a_rank_does_on_being_stopped_is_not_taken_for_its_stall(doctor):
+    doctor.start(forked(2, JOBS / "saves_when_stopped.py"))
+    doctor.live_report(lambda report: any("is sleeping" in found["summary"] for found in report["findings"]))
+    doctor.process.send_signal(signal.SIGTERM)
+    doctor.wait()
+    assert (doctor.folder / "checkpoint").stat().st_size == 900_000
+    for report in (doctor.report(), doctor.analyze()):
+        assert "is sleeping" in open_findings(report)[0]["summary"]
