@@ -237,7 +237,7 @@ void nccl_doctor_read_values(std::size_t count, const float* const* arrays, cons
 }
 
 void nccl_doctor_sample(std::uint32_t update, std::uint32_t step, std::size_t count,
-                        const std::uint32_t* parameters, const std::uint8_t* has_gradient,
+                        const std::uint32_t* parameters, const std::uint8_t* sample_flags,
                         std::size_t readable, const float* rows, const float* first_rows) {
   using doctor::kSampledValues;
   namespace sample_flag = doctor::sample_flag;
@@ -246,7 +246,7 @@ void nccl_doctor_sample(std::uint32_t update, std::uint32_t step, std::size_t co
   const ring::Moment at = moment();
   for (std::size_t i = 0; i < count; ++i) {
     if (parameters[i] == 0) continue;
-    std::uint8_t flags = has_gradient[i] != 0 ? sample_flag::kHasGradient : 0;
+    std::uint8_t flags = sample_flags[i];
     doctor::Fingerprint fingerprint;
     if (i < readable) {
       const ring::Values first(first_rows + i * kSampledValues, kSampledValues);

@@ -53,9 +53,10 @@ void nccl_doctor_count_step();
 void nccl_doctor_read_values(std::size_t count, const float* const* arrays, const std::uint64_t* elements,
                              float* rows);
 // Records `count` parameters as they were before their optimizer's step number `update`. The first `readable`
-// of them each have a row in `rows`, and the row of their first sample in `first_rows`.
+// of them each have a row in `rows`, and the row of their first sample in `first_rows`. The flags that
+// follow from those values are added to `sample_flags`.
 void nccl_doctor_sample(std::uint32_t update, std::uint32_t step, std::size_t count,
-                        const std::uint32_t* parameters, const std::uint8_t* has_gradient,
+                        const std::uint32_t* parameters, const std::uint8_t* sample_flags,
                         std::size_t readable, const float* rows, const float* first_rows);
 
 // For the layers below c10d. What NCCL does within a call in progress on its thread belongs to that call.

@@ -1,7 +1,8 @@
 // The optimizer steps, and its parameters neither get a gradient nor change.
 //
 // That is normal for some of them: frozen layers, an unused head, a discriminator that has yet to start.
-// It is a fault when it holds for all that a job updates, or for a tensor that has left the model.
+// It is a fault when it holds for all that a job updates, or for a tensor that has left the model. An
+// optimizer that has never had anything to do, beside others that have, is worth a warning.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,6 +18,9 @@ namespace {
 // In optimizer steps. A few may pass without a gradient while a buffer fills.
 constexpr std::uint32_t kSuspectAfter = 3;
 constexpr std::uint32_t kSureAfter = 15;
+constexpr std::uint32_t kLateStartAfter = 1000;
+// An optimizer with fewer values is a dummy, such as one that only drives a scheduler.
+constexpr std::uint64_t kFewestElements = 16;
 
 struct Idle {
   const Rank* rank = nullptr;
@@ -24,6 +28,11 @@ struct Idle {
   const ParameterSample* since = nullptr;
   std::uint32_t steps = 0;
 };
+
+bool is_orphan(const Parameter& parameter) {
+  return parameter.orphan ||
+         (!parameter.samples.empty() && parameter.samples.back().has(sample_flag::kOrphan));
+}
 
 // Its latest run of samples with no gradient and no change.
 Idle idleness_of(const Rank& rank, const Parameter& parameter) {
@@ -50,7 +59,7 @@ Census census_of(const Rank& rank) {
     if (idle.steps < kSuspectAfter) {
       census.learns = true;
     } else {
-      (parameter.orphan && !parameter.frozen ? census.orphans : census.idle).push_back(idle);
+      (is_orphan(parameter) && !parameter.frozen ? census.orphans : census.idle).push_back(idle);
     }
   }
   return census;
@@ -67,7 +76,7 @@ void explain(const Idle& first, std::size_t count, Finding& finding) {
     finding.summary += fmt::format(" It may have begun sooner: the last sample before that is of step {}.",
                                    std::prev(first.since)->step);
   }
-  if (parameter.orphan) {
+  if (is_orphan(parameter)) {
     finding.summary +=
         " The model no longer holds that tensor: it was replaced after the optimizer had taken it.";
     advise(Pattern::stale_optimizer, first.rank->traits, finding);
@@ -80,6 +89,54 @@ void explain(const Idle& first, std::size_t count, Finding& finding) {
         "Check that backward runs before the optimizer's step, that zero_grad does not come between them, "
         "and that the optimizer holds the parameters of the model that computes the loss.";
   }
+}
+
+// The parameters of the rank's first optimizer that has had no gradient in its whole life.
+std::vector<Idle> never_served(const Rank& rank, std::uint32_t fewest_steps) {
+  std::map<std::uint64_t, std::vector<Idle>> by_optimizer;
+  for (const Parameter& parameter : rank.parameters | std::views::values)
+    by_optimizer[parameter.optimizer].push_back(idleness_of(rank, parameter));
+  for (const std::vector<Idle>& held : by_optimizer | std::views::values) {
+    std::uint64_t elements = 0;
+    for (const Idle& idle : held) elements += idle.parameter->frozen ? 0 : idle.parameter->elements;
+    const auto from_the_start = [&](const Idle& idle) {
+      if (idle.steps < kSuspectAfter || idle.since != idle.parameter->samples.data()) return false;
+      // A long job's trace has lost its first samples.
+      const ParameterSample& latest = idle.parameter->samples.back();
+      const bool unmoved =
+          latest.has(sample_flag::kHasValues) && latest.fingerprint.hash == latest.fingerprint.first_hash;
+      return latest.update > fewest_steps && (idle.since->update == 1 || unmoved);
+    };
+    if (elements >= kFewestElements && std::ranges::all_of(held, from_the_start)) return held;
+  }
+  return {};
+}
+
+std::vector<Finding> diagnose_idle_optimizer(const Situation& situation) {
+  std::vector<int> ranks;
+  std::vector<Idle> shown;
+  for (const auto& [number, rank] : situation.job.ranks) {
+    std::vector<Idle> held = never_served(*rank, situation.run.over() ? kSureAfter : kLateStartAfter);
+    if (held.empty()) continue;
+    ranks.push_back(number);
+    if (shown.empty()) shown = std::move(held);
+  }
+  if (shown.empty()) return {};
+  const Idle& first = shown[0];
+  Finding finding{.kind = FindingKind::no_learning,
+                  .severity = Severity::warning,
+                  .effect = Effect::wrong_data,
+                  .step = first.since->step,
+                  .location = location_of(first.parameter->stack),
+                  .parameter = first.parameter->name,
+                  .key = "idle optimizer"};
+  finding.headline =
+      fmt::format("One of the optimizers on {} steps, but has never had a gradient.", name_ranks(ranks));
+  explain(first, shown.size(), finding);
+  finding.advice =
+      "Unless its model is meant to start later, check that this optimizer holds the model that computes "
+      "the loss, and that no detach or no_grad comes between them.";
+  return {finding};
 }
 
 }  // namespace
@@ -99,16 +156,16 @@ std::vector<Finding> diagnose_no_learning(const Situation& situation) {
     ranks.push_back(number);
     if (shown == nullptr) shown = census.orphans.empty() ? &census.idle : &census.orphans;
   }
-  if (shown == nullptr) return {};
+  if (shown == nullptr) return diagnose_idle_optimizer(situation);
   // It dates from when the last of them stopped.
   const Idle& first =
       *std::ranges::max_element(*shown, {}, [](const Idle& idle) { return idle.since->step; });
-  const bool sure = first.steps >= kSureAfter || first.parameter->orphan || situation.run.over();
+  const bool sure = first.steps >= kSureAfter || is_orphan(*first.parameter) || situation.run.over();
   if (!sure && first.since->update > 1) return {};
 
   Finding finding{.kind = FindingKind::no_learning,
                   .severity = sure ? Severity::error : Severity::warning,
-                  .certainty = first.parameter->orphan ? Certainty::proven : Certainty::suspected,
+                  .certainty = is_orphan(*first.parameter) ? Certainty::proven : Certainty::suspected,
                   .effect = Effect::wrong_data,
                   .step = first.since->step,
                   .location = location_of(first.parameter->stack),

@@ -12,6 +12,7 @@
 
 #include "analyzer/cause/dropped_batch.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
+#include "analyzer/frames.hpp"
 #include "analyzer/hash.hpp"
 #include "analyzer/words.hpp"
 
@@ -204,9 +205,21 @@ bool explain_by_a_drop(const Drift& drift, Finding& finding) {
 
 std::string dates_of(const Drift& drift) {
   if (drift.agreed == nullptr) return fmt::format("differed at step {}", drift.differed->step);
-  // A new optimizer's first step is counted only with its second.
+  // Another optimizer's first step is counted only with its second: until then, it may be a part of the last.
   const std::uint32_t differed = std::max(drift.differed->step, drift.agreed->step + 1);
   return fmt::format("were equal at step {} and differed at step {}", drift.agreed->step, differed);
+}
+
+// Two models may each have a parameter of that name.
+std::string name_parameter(const Copy& copy) {
+  const Parameter& own = *copy.parameter;
+  const bool is_ambiguous = std::ranges::any_of(
+      copy.rank->parameters | std::views::values,
+      [&](const Parameter& other) { return other.name == own.name && other.optimizer != own.optimizer; });
+  const std::optional<Frame> built_at = location_of(own.stack);
+  if (!is_ambiguous || !built_at) return own.name;
+  return fmt::format("{} (in the optimizer built at {}:{})", own.name, short_path(built_at->file),
+                     built_at->line);
 }
 
 void explain(const Drift& drift, Finding& finding) {
@@ -224,8 +237,7 @@ void explain(const Drift& drift, Finding& finding) {
     finding.location.reset();
     finding.advice =
         "They already differed when this optimizer first stepped. Look for what loaded or changed them "
-        "before "
-        "that, on each rank by itself.";
+        "before that, on each rank by itself.";
   } else if (drift.differed->update == 1) {
     finding.advice =
         "They differed before the first step. Load or initialise the weights alike on every rank, or before "
@@ -294,8 +306,8 @@ std::vector<Finding> diagnose_replica_drift(const Situation& situation) {
           ? "Copies of the model have drifted apart"
           : ranks_that(finding.culprit_ranks, "has drifted from the others", "have drifted from the others"),
       first.agreed != nullptr ? "after" : "by", first.step());
-  finding.summary =
-      fmt::format("The copies of {} on {} {}.", finding.parameter, name_ranks(ranks), dates_of(first));
+  finding.summary = fmt::format("The copies of {} on {} {}.", name_parameter(first.set->copies[0]),
+                                name_ranks(ranks), dates_of(first));
   const auto more =
       std::ranges::count(drifts, ranks, [](const Drift& drift) { return drift.set->ranks(); }) - 1;
   if (more > 0)

@@ -15,6 +15,8 @@ FAULTS = {
     "never_syncs": (2, DRIFT, "outside no_sync"),
     "clips_on_one_rank": (3, DRIFT | ON_RANK_1 | {"step": 5}, "local clip"),
     "drifts_after_many_optimizers": (3, DRIFT | ON_RANK_1 | {"step": 63}, "local clip"),
+    "drifts_with_a_new_optimizer_at_each_step": (3, DRIFT | ON_RANK_1 | {"step": 5}, "local clip"),
+    "drifts_in_the_generator": (3, DRIFT | {"culprit_ranks": [1], "step": 6}, "local clip"),
     "drifts_before_another_optimizer": (3, DRIFT | ON_RANK_1 | {"step": 5}, "local clip"),
     "differs_when_a_late_optimizer_begins": (
         3,
@@ -30,6 +32,8 @@ FAULTS = {
         "Build the optimizer",
     ),
     "replaces_the_head": (2, NO_LEARNING | {"parameter": "2.weight"}, "Build the optimizer"),
+    "replaces_the_head_later": (2, NO_LEARNING | {"parameter": "2.weight", "step": 5}, "Build the optimizer"),
+    "detaches_the_generator": (2, NO_LEARNING | {"severity": "warning", "step": 1}, "detach"),
     "loads_slowly": (2, {"kind": "straggler", "culprit_ranks": [1], "phase": "data"}, "DataLoader"),
 }
 
@@ -43,6 +47,9 @@ SOUND = {
     "shards_the_optimizer": 2,
     "shards_and_replicates": 4,
     "starts_a_second_optimizer_late": 2,
+    "gives_a_new_head_its_own_optimizer": 2,
+    "prunes_a_layer": 2,
+    "steps_a_dummy_optimizer": 2,
     "trains_one_model_after_another": 2,
     "tries_a_step_on_one_rank": 2,
     "steps_with_a_closure": 2,
@@ -60,6 +67,7 @@ def test_each_silent_fault_is_named_with_its_first_parameter(doctor):
             assert_finding({"findings": findings}, **expected)
             assert words in findings[0]["advice"]
     assert "the last sample before that is of step 19" in json.dumps(doctor.report())
+    assert "0.weight (in the optimizer built at learns.py:" in json.dumps(doctor.report())
 
 
 def test_sound_trainings_that_look_alike_raise_no_alarm(doctor):

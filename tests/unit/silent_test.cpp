@@ -107,6 +107,24 @@ TEST(NoLearning, OneIdleParameterAmongOthersThatLearnIsNormal) {
   expect_healthy(job.after(0s));
 }
 
+Report with_an_idle_optimizer(int updates, std::uint32_t capacity) {
+  SimulatedJob job(all_do(reduces_gradients()), {.capacity = capacity});
+  sample(job, {{"optimizer", "1"}}, 20, rank_1_parts_after(0, 0));
+  sample(job, {{"optimizer", "2"}, {"name", "generator.weight"}}, updates, never, false);
+  return job.after(0s);
+}
+
+TEST(NoLearning, AnOptimizerThatIsIdleBesideAnotherGetsAWarningOnceItIsTooLateToStart) {
+  expect_healthy(with_an_idle_optimizer(900, 2048));
+  expect_golden(with_an_idle_optimizer(1100, 2048), "idle_optimizer");
+}
+
+TEST(NoLearning, TheIdleOptimizerIsFoundWhenItsFirstSamplesAreLost) {
+  const Report report = with_an_idle_optimizer(1100, 1024);
+  ASSERT_EQ(report.findings.size(), 1);
+  EXPECT_EQ(report.findings[0].parameter, "generator.weight");
+}
+
 TEST(NoLearning, AnOptimizerThatNeedsNoGradientsIsLeftAlone) {
   SimulatedJob job(all_do(reduces_gradients()));
   sample(job, {}, 20, rank_1_parts_after(0, 0), false);

@@ -133,6 +133,7 @@ namespace sample_flag {
 constexpr std::uint8_t kHasValues = 1;
 constexpr std::uint8_t kHasGradient = 2;
 constexpr std::uint8_t kBeganUniform = 4;  // as a bias of zeros does, so that equal starts mean nothing
+constexpr std::uint8_t kOrphan = 8;        // another tensor has its name, and a gradient that nothing applies
 }  // namespace sample_flag
 
 // How many of a parameter's values, evenly spaced, a fingerprint covers.

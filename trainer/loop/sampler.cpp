@@ -44,15 +44,15 @@ void Sampler::before_step() {
   const at::NoGradGuard no_grad;
   Tensors rows;
   std::vector<std::uint32_t> ids;
-  std::vector<std::uint8_t> has_gradient;
+  std::vector<std::uint8_t> flags;
   for (const Watched& watched : watched_) {
     rows.push_back(watched.value.take(watched.indices));
     ids.push_back(watched.id);
-    has_gradient.push_back(watched.value.grad().defined() ? 1 : 0);
+    flags.push_back(watched.value.grad().defined() ? sample_flag::kHasGradient : 0);
   }
   const at::Tensor values = at::stack(rows).to(at::kCPU, at::kFloat);
   if (!first_values_.defined()) first_values_ = values;
-  nccl_doctor_sample(updates_, nccl_doctor_steps(), ids.size(), ids.data(), has_gradient.data(), ids.size(),
+  nccl_doctor_sample(updates_, nccl_doctor_steps(), ids.size(), ids.data(), flags.data(), ids.size(),
                      values.const_data_ptr<float>(), first_values_.const_data_ptr<float>());
 }
 

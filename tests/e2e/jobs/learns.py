@@ -66,6 +66,13 @@ def drifts_after_many_optimizers():
         train(model, sgd(net.parameters()), clip_on_rank_1 if epoch >= 16 else None, steps=4)
 
 
+def drifts_with_a_new_optimizer_at_each_step():
+    model, kept = DDP(net), []
+    for step in range(12):
+        kept.append(sgd(net.parameters()))
+        train(model, kept[-1], clip_on_rank_1 if step >= 5 else None, steps=1)
+
+
 def drifts_before_another_optimizer():
     model = DDP(net)
     train(model, sgd(net.parameters()), lambda step: step >= 5 and clip_on_rank_1(step), steps=10)
@@ -106,6 +113,38 @@ def replaces_the_head():
     optimizer = sgd(net.parameters())
     net[2] = nn.Linear(6, 5)
     train(DDP(net), optimizer)
+
+
+def replaces_the_head_later():
+    optimizer = sgd(net.parameters())
+    train(net, optimizer, steps=5)
+    net[2] = nn.Linear(6, 5)
+    train(DDP(net), optimizer)
+
+
+def train_a_gan(made_by, before_step=None):
+    generator, critic = DDP(nn.Sequential(nn.Linear(8, 8))), DDP(net)
+    generators_optimizer = sgd(generator.parameters())
+
+    def train_generator(step):
+        generators_optimizer.zero_grad()
+        loss_of(lambda noise: critic(made_by(generator, noise))).backward()
+        if before_step:
+            before_step(step, generator)
+        generators_optimizer.step()
+
+    train(critic, sgd(critic.parameters()), after_step=train_generator)
+
+
+def detaches_the_generator():
+    train_a_gan(lambda generator, noise: generator.module(noise).detach())
+
+
+def drifts_in_the_generator():
+    def nudge(step, generator):
+        generator.module[0].weight.grad += step >= 5 and rank == 1
+
+    train_a_gan(lambda generator, noise: generator(noise), nudge)
 
 
 def loads_slowly():
@@ -194,6 +233,26 @@ def starts_a_second_optimizer_late():
         optimizer.step()
 
     train(DDP(net), sgd(net.parameters()), after_step=train_critic)
+
+
+def gives_a_new_head_its_own_optimizer():
+    optimizer = sgd(net.parameters())
+    train(DDP(net), optimizer, steps=5)
+    net[2] = nn.Linear(6, 5)
+    second = sgd(net[2].parameters())
+    train(DDP(net), optimizer, after_step=lambda _: (second.step(), net[2].zero_grad()))
+
+
+def prunes_a_layer():
+    optimizer = sgd(net.parameters())
+    train(DDP(net), optimizer, steps=5)
+    del net[2]
+    train(DDP(net), optimizer)
+
+
+def steps_a_dummy_optimizer():
+    dummy = sgd([torch.zeros(1, requires_grad=True)])
+    train(DDP(net), sgd(net.parameters()), after_step=lambda _: dummy.step())
 
 
 def trains_one_model_after_another():

@@ -86,6 +86,18 @@ def _orphans(held: list[torch.Tensor], homes: dict[int, Home]) -> set[int]:
     return orphans
 
 
+def superseded(homes: dict[int, Home], held: set[int]) -> set[int]:
+    """Those whose name has gone to a tensor that has a gradient, and that is not among the `held`."""
+    roots = {id(root): root for home in homes.values() if (root := home.root()) is not None}
+    neglected = {
+        (key, modules.plain_name(name))
+        for key, root in roots.items()
+        for name, parameter in torch.nn.Module.named_parameters(root)
+        if id(parameter) not in held and parameter.is_leaf and parameter.grad is not None
+    }
+    return {key for key, home in homes.items() if (id(home.root()), home.name) in neglected}
+
+
 def describe(optimizer: Any, chosen: list[torch.Tensor], first_homes: dict[int, Home]) -> list[Fields]:
     """`first_homes` are from when the optimizer was built."""
     held = held_by(optimizer)

@@ -15,7 +15,7 @@ from torch.compiler import is_compiling
 
 from . import ring
 from .harmless import excuse
-from .stacks import intern_stack
+from .stacks import own_stack
 from .vocabulary import LabelFlag
 
 Hook = Callable[..., object]
@@ -34,7 +34,7 @@ def begin(phase: str) -> None:
         return
     _phase, stack = phase, 0
     if phase in ("forward", "backward") and _stack_taken_in != (step := ring.steps()):
-        _stack_taken_in, stack = step, ring.own_stack() if ring.own_stack else intern_stack(sys._getframe(1))
+        _stack_taken_in, stack = step, own_stack()
     ring.mark_phase(ring.label(phase, ""), LabelFlag.BEGINS, stack, torch.autograd._get_sequence_nr())
 
 

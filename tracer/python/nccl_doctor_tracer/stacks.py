@@ -1,5 +1,6 @@
 """Interns Python stacks in the ring's catalog, as the native tracer's python_job.cpp does."""
 
+import sys
 from types import CodeType, FrameType, TracebackType
 
 from . import ring
@@ -30,6 +31,10 @@ def intern_stack(frame: FrameType | None) -> int:
         places.append((frame.f_code, frame.f_lineno))
         frame = frame.f_back
     return _intern(places)
+
+
+def own_stack() -> int:
+    return ring.own_stack() if ring.own_stack else intern_stack(sys._getframe(1))
 
 
 def intern_traceback(traceback: TracebackType | None) -> int:

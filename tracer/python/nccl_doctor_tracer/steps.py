@@ -10,7 +10,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from . import ddp, phases, ring, samples
+from . import ddp, parameters, phases, ring, samples
 from .harmless import harmless
 from .samples import unwritten
 
@@ -19,20 +19,38 @@ SAMPLING = os.environ.get("NCCL_DOCTOR_FINGERPRINTS") != "off"
 # A training step may call several optimizers, side by side or one inside another. We count those of
 # one, the leader, until another steps twice without it.
 _leader = 0
+_leaders_work: object = None
 _since_leader: set[int] = set()
 _inside_framework_step = False
 _sampler: samples.Sampler | None = None  # of the optimizer that stepped last
 
 
-def _count(optimizer: object) -> None:
+@harmless
+def _work_of(optimizer: Any) -> object:
+    """The type tells an optimizer from one that runs inside it."""
+    return type(optimizer), [id(parameter) for parameter in parameters.held_by(optimizer)]
+
+
+def _note_new_optimizer(optimizer: object, *_: object) -> None:
     global _leader
-    identity = id(optimizer)
-    if identity in _since_leader:
-        ring.count_step()  # the new leader's previous step, which was not counted
-    elif _leader not in (0, identity):
-        _since_leader.add(identity)
+    if not hasattr(optimizer, "param_groups"):  # its constructor has raised
         return
-    _leader = identity
+    # The leader, built again as at each epoch, still leads.
+    if _leader and _work_of(optimizer) == _leaders_work:
+        _leader = id(optimizer)
+    if SAMPLING:
+        samples.note_new_optimizer(optimizer)
+
+
+def _count(optimizer: object) -> None:
+    global _leader, _leaders_work
+    if (identity := id(optimizer)) != _leader:
+        if identity in _since_leader:
+            ring.count_step()  # the new leader's previous step, which was not counted
+        elif _leader:
+            _since_leader.add(identity)
+            return
+        _leader, _leaders_work = identity, _work_of(optimizer)
     _since_leader.clear()
     ring.count_step()
 
@@ -44,10 +62,14 @@ def _begin_step(optimizer: object) -> None:
     if not SAMPLING:
         return
     # A step leaves the caches so cold that a call, or a lookup, at each would cost more than the samples do.
-    if _sampler and _sampler.steps_to_skip and _sampler.optimizer() is optimizer:
-        _sampler.steps_to_skip -= 1
+    if _sampler is None or _sampler.optimizer() is not optimizer:
+        _sampler = samples.sampler_of(optimizer)
+    if (series := _sampler.series) is None:
+        return
+    if series.steps_to_skip:
+        series.steps_to_skip -= 1
     else:
-        _sampler = samples.before_step(optimizer)
+        _sampler.sample(optimizer, series)
 
 
 @harmless
@@ -92,5 +114,4 @@ def count_as_one_step(owner: object, name: str) -> None:
 def count_steps() -> None:
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
-    if SAMPLING:
-        phases.watch(Optimizer, "__init__", after=samples.note_new_optimizer)
+    phases.watch(Optimizer, "__init__", after=_note_new_optimizer)

@@ -57,6 +57,11 @@ class LabelFlag:
     DATA_RAN_OUT = 2
 
 
+class SampleFlag:
+    HAS_GRADIENT = 2
+    ORPHAN = 8
+
+
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "bool")
 ANY_PEER = -1
 SAMPLED_VALUES = 64
