@@ -186,6 +186,16 @@ void note_no_ranks(const RunFacts& run, Report& report) {
       cut_short ? "If it did start ranks, then" : "The job was not traced:"));
 }
 
+// Collectives that pair with the wrong ones make the copies drift, well before anything blocks.
+void put_down_to_a_cause(const std::vector<Finding>& findings, Finding& drift) {
+  const bool follows = std::ranges::any_of(findings, [&](const Finding& cause) {
+    return cause.job == drift.job && halts_job(cause.effect) && !cause.diff.rows.empty() &&
+           cause.step < cause.blocked_step && cause.step <= drift.step.value_or(0) + 1;
+  });
+  if (follows && drift.kind == FindingKind::replica_drift)
+    drift.advice = "This most likely follows from the divergence above. Distrust checkpoints from after it.";
+}
+
 // Adds to `findings` those of the earlier ones that still deserve a place.
 void remember(const std::vector<Finding>& earlier, const RunFacts& run, std::vector<Finding>& findings) {
   std::vector<Finding> kept;
@@ -193,6 +203,7 @@ void remember(const std::vector<Finding>& earlier, const RunFacts& run, std::vec
     const auto same = std::ranges::find_if(
         findings, [&](const Finding& now) { return now.job == old.job && now.key == old.key; });
     if (old.effect == Effect::wrong_data && old.certainty == Certainty::proven) {
+      put_down_to_a_cause(findings, old);
       if (same == findings.end()) kept.push_back(old);
       if (same != findings.end() && old.step < same->step) *same = old;
       continue;

@@ -25,6 +25,8 @@ constexpr std::array kSigns{
     Sign{trait::kFsdp, "torch/distributed/fsdp/"},
     Sign{trait::kJoin, "torch/distributed/algorithms/join.py"},
     Sign{trait::kReplicate, "torch/distributed/_composable/replicate.py"},
+    Sign{trait::kPipelining, "torch/distributed/pipelining/"},
+    Sign{trait::kCheckpoint, "torch/distributed/checkpoint/"},
     Sign{trait::kGenerating, "transformers/generation/"},
     Sign{trait::kRankZeroOnly, "lightning_utilities/core/rank_zero.py"},
 };

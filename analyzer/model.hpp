@@ -43,6 +43,8 @@ constexpr Traits kRankZeroOnly = 256;
 constexpr Traits kReplicate = 512;
 constexpr Traits kInsideTrl = 1024;  // trl made the call, with no code of the user's in between
 constexpr Traits kPlainNccl = 2048;  // of a rank, not a stack: it calls NCCL without torch.distributed
+constexpr Traits kPipelining = 4096;
+constexpr Traits kCheckpoint = 8192;  // torch.distributed.checkpoint
 }  // namespace trait
 
 struct Stack {
@@ -61,6 +63,8 @@ struct SourceLine {
   };
   std::string text;  // empty if the file could not be read
   std::vector<Block> blocks;
+  // What can turn a rank away before the line: an `if` that returns, continues or breaks, or a decorator.
+  std::vector<Block> guards;
 };
 using Sources = std::map<std::pair<std::string, int>, SourceLine>;  // by file and line
 

@@ -35,8 +35,9 @@ bool read_sources(const Report& report, std::int64_t started, Sources& sources) 
     if (!is_new) return;
     entry->second = source_line(lines_of(frame->file, std::chrono::milliseconds(started)), frame->line);
     entry->second.text = own_secrets().withhold_in_prose(entry->second.text);
-    for (SourceLine::Block& block : entry->second.blocks)
-      block.text = own_secrets().withhold_in_prose(block.text);
+    for (auto* blocks : {&entry->second.blocks, &entry->second.guards}) {
+      for (SourceLine::Block& block : *blocks) block.text = own_secrets().withhold_in_prose(block.text);
+    }
     learnt = learnt || !entry->second.text.empty();
   };
   for (const Finding& finding : report.findings) {

@@ -14,7 +14,7 @@ constexpr auto kNames = std::to_array<std::string_view>(
     {"unpadded_gather", "uneven_batches", "left_loop_early", "unequal_forwards", "skipped_module",
      "module_without_gradient", "rank_only_collective", "local_decision", "skipped_collective",
      "dropped_batch", "unused_parameter", "checkpoint_find_unused", "group_on_some_ranks", "send_recv_order",
-     "group_order", "stale_optimizer"});
+     "group_order", "stale_optimizer", "uneven_microbatches"});
 
 struct Fix {
   Pattern pattern;
@@ -61,6 +61,9 @@ constexpr auto kFixes = std::to_array<Fix>({
     {left_loop_early, kPlainNccl,
      "Every rank must go round the loop equally often. If a rank stops on a condition of its own, all_reduce "
      "that decision first."},
+    {left_loop_early, kPipelining,
+     "Every stage must take every step. If one stage decides to stop or to skip a batch, as from a loss that "
+     "only it has, broadcast that decision first."},
     {left_loop_early, kLightning,
      "Every rank must stop at the same step. If the shards differ in length, set limit_train_batches. If a "
      "rank stops on its own metric, agree first with trainer.strategy.reduce_boolean_decision."},
@@ -74,6 +77,13 @@ constexpr auto kFixes = std::to_array<Fix>({
      "Every rank must go round the loop equally often. If the ranks have uneven numbers of batches, even "
      "them out, or under DDP use `with model.join():`. If a rank stops on a condition of its own, all_reduce "
      "that decision first."},
+
+    {uneven_microbatches, kDeepSpeed | kFsdp,
+     "A sharded model needs every rank in every micro-batch. all_reduce their number with ReduceOp.MAX, and "
+     "split the batch into that many on every rank."},
+    {uneven_microbatches, 0,
+     "Run all but the last micro-batch of a step under no_sync, or all_reduce their number with ReduceOp.MAX "
+     "and split the batch into that many on every rank."},
 
     {unequal_forwards, kGenerating,
      "Pass synced_gpus=True to generate, and call it equally often on every rank."},
@@ -158,8 +168,15 @@ constexpr auto kFixes = std::to_array<Fix>({
     {send_recv_order, kPlainNccl,
      "Order the calls so that each ncclSend meets its ncclRecv, or put both between ncclGroupStart and "
      "ncclGroupEnd."},
+    {send_recv_order, kPipelining,
+     "The schedule makes these sends and receives. Give every stage the same schedule and n_microbatches, "
+     "and "
+     "call its step equally often on each."},
     {send_recv_order, 0,
      "Order the calls so that each send meets its recv, or post both with batch_isend_irecv."},
+    {group_order, kCheckpoint,
+     "That operation is torch.distributed.checkpoint's. Call save, async_save and load on every rank of "
+     "their group, at the same step."},
     {group_order, 0, "Enter overlapping groups in the same order on every rank, and skip none."},
 
     {stale_optimizer, kBundledTrainer,

@@ -22,6 +22,7 @@ enum class Pattern : std::uint8_t {
   send_recv_order,
   group_order,
   stale_optimizer,
+  uneven_microbatches,
 };
 
 // Sets the finding's pattern and advice. `traits` are a rank's, and tell which frameworks the job uses.

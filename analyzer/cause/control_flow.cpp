@@ -1,12 +1,14 @@
 #include "analyzer/cause/control_flow.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <ranges>
 
 #include "analyzer/cause/advice.hpp"
+#include "analyzer/cause/lineup.hpp"
 #include "analyzer/diagnose/situation.hpp"
 #include "analyzer/frames.hpp"
 #include "analyzer/words.hpp"
@@ -20,90 +22,65 @@ struct Cause {
   const Operation* at = nullptr;  // if it shows the cause better than the culprit's own operation does
 };
 
-struct Statement {
-  std::string file;
-  SourceLine::Block block;
-
-  [[nodiscard]] bool is_loop() const {
-    return block.text.starts_with("for") || block.text.starts_with("while");
-  }
-  [[nodiscard]] std::string quoted() const {
-    return fmt::format("`{}` ({}:{})", block.text, short_path(file), block.line);
-  }
-};
-
-// One side, as seen from the other.
-struct View {
-  const Path& own;
-  const Path& other;
-  bool in_sight = false;          // both sides' source is known
-  std::vector<Statement> beside;  // in that function, around this side's line alone; outermost first
-  std::vector<Statement> within;  // in the functions that it calls from there
-};
-
-std::span<const Frame> frames_of(const Path& path) {
-  const Operation* op = path.one.operation;
-  return op != nullptr && op->stack ? std::span(op->stack->users) : std::span<const Frame>();
-}
-
-View view_of(const Path& own, const Path& other, const Sources& sources) {
-  View view{own, other};
-  const auto mine = frames_of(own) | std::views::reverse;
-  const auto theirs = frames_of(other) | std::views::reverse;
-  const auto [parted, their_frame] = std::ranges::mismatch(mine, theirs);
-  const SourceLine* their_source =
-      their_frame != theirs.end() && parted != mine.end() && their_frame->file == parted->file
-          ? find_source(sources, *their_frame)
-          : nullptr;
-  for (auto frame = parted; frame != mine.end(); ++frame) {
-    const SourceLine* source = find_source(sources, *frame);
-    if (source == nullptr) continue;
-    if (frame == parted) {
-      view.in_sight = their_source != nullptr && their_frame->function == frame->function;
-    }
-    for (const SourceLine::Block& block : source->blocks | std::views::reverse) {
-      if (their_source != nullptr && std::ranges::count(their_source->blocks, block) != 0) continue;
-      (frame == parted ? view.beside : view.within).push_back({frame->file, block});
-    }
-  }
-  return view;
-}
-
-bool tests_the_rank(const Statement& statement) {
-  std::string text;
-  for (const unsigned char c : statement.block.text) {
-    if (c != ' ' && c != '(' && c != ')') text += static_cast<char>(std::tolower(c));
-  }
-  constexpr std::array kTests{"rank==",      "rank!=",    "rank>",   "rank<",        "rankin",
-                              "rank:",       "index==0",  "is_main", "main_process", "process_zero",
-                              "global_zero", "rank_zero", "rank0",   "master"};
-  return !statement.is_loop() &&
-         std::ranges::any_of(kTests, [&](const char* test) { return text.find(test) != std::string::npos; });
-}
-
 std::uint64_t step_of(const Path& path) {
   return path.one.operation != nullptr ? path.one.operation->step : path.one.rank->steps;
 }
 
+bool did_before(const Path& path, std::uint64_t site, std::uint32_t steps_back) {
+  const std::uint32_t step = path.one.operation->step;
+  return std::ranges::any_of(path.one.rank->history, [&](const Operation& old) {
+    return old.site() == site && old.step < step && step - old.step <= steps_back;
+  });
+}
+
 // A framework that fetches one batch ahead finds the end a step early.
+std::optional<std::uint64_t> steps_since_data_ran_out(const Path& path) {
+  for (const std::uint64_t back : {1, 0}) {
+    const StepDigest* digest = find_digest(*path.one.rank, step_of(path) - back);
+    if (digest != nullptr && digest->data_ran_out) return back;
+  }
+  return std::nullopt;
+}
+
+bool both_finished_the_epoch(const View& view) {
+  const auto since = steps_since_data_ran_out(view.own);
+  return since && since == steps_since_data_ran_out(view.other) && step_of(view.own) == step_of(view.other);
+}
+
+// It has yet to ask its training set for another batch.
+bool evaluates_alone(const Path& path, const Path& other) {
+  const Operation* op = path.one.operation;
+  const StepDigest* theirs = find_digest(*other.one.rank, step_of(other));
+  return op != nullptr && op->label && op->label->phase == "inference" && theirs != nullptr &&
+         theirs->begun[Phase::inference] == 0;
+}
+
 std::optional<Cause> ran_out_of_data(const View& view) {
-  const auto steps_since = [](const Path& path) {
-    for (const std::uint64_t back : {1, 0}) {
-      const StepDigest* digest = find_digest(*path.one.rank, step_of(path) - back);
-      if (digest != nullptr && digest->data_ran_out) return std::optional(back);
-    }
-    return std::optional<std::uint64_t>();
-  };
-  if (step_of(view.own) != step_of(view.other) || steps_since(view.own) <= steps_since(view.other))
+  if (step_of(view.own) != step_of(view.other) || evaluates_alone(view.other, view.own) ||
+      steps_since_data_ran_out(view.own) <= steps_since_data_ran_out(view.other))
     return std::nullopt;
   return Cause{Pattern::uneven_batches,
                fmt::format("{} while {} had more.", ranks_that(view.own.ranks, "ran out of batches"),
                            name_ranks(view.other.ranks))};
 }
 
+bool is_new_to_the_other(const View& view) {
+  return std::ranges::count(view.other.one.rank->history, view.own.one.operation->site(), &Operation::site) ==
+         0;
+}
+
+// The call is written once for rank 0 and once for the others, and the two have met before.
+bool has_a_twin(const View& view) {
+  const Operation* op = view.own.one.operation;
+  if (op == nullptr || is_symmetric(op->kind)) return false;
+  const auto met = last_meeting(view.own.one, *view.other.one.rank);
+  return met && met->own.step == met->theirs.step && !met->own.label && !met->theirs.label;
+}
+
 std::optional<Cause> under_a_rank_test(const View& view) {
+  if (has_a_twin(view)) return std::nullopt;
   for (const auto* statements : {&view.beside, &view.within}) {
-    const auto test = std::ranges::find_if(*statements, tests_the_rank);
+    const auto test = std::ranges::find_if(*statements, &Statement::tests_the_rank);
     // An `else` is the path of most ranks.
     if (test == statements->end() || test->block.text.ends_with("... else:")) continue;
     return Cause{Pattern::rank_only_collective,
@@ -112,12 +89,32 @@ std::optional<Cause> under_a_rank_test(const View& view) {
                  view.own.one.operation};
   }
   const Operation* op = view.own.one.operation;
+  const auto guard = std::ranges::find_if(view.guards, &Statement::admits_rank_0_alone);
+  if (guard != view.guards.end() && is_new_to_the_other(view)) {
+    return Cause{Pattern::rank_only_collective,
+                 fmt::format("{} a collective behind {}, which turns the others away.",
+                             ranks_that(view.own.ranks, "issued"), guard->quoted()),
+                 op};
+  }
   const Traits traits = op != nullptr && op->stack ? op->stack->traits : 0;
   if ((traits & trait::kRankZeroOnly) != 0) {
     return Cause{Pattern::rank_only_collective,
                  ranks_that(view.own.ranks, "issued a collective in a rank_zero_only function.")};
   }
   return std::nullopt;
+}
+
+// Lightning reduces a logged value later, when the user's line is no longer on the stack.
+std::optional<Cause> logged_alone(const View& view) {
+  const Operation* op = view.own.one.operation;
+  const std::optional<Frame> caller = op != nullptr ? caller_of(op->stack) : std::nullopt;
+  if (!caller || caller->function != "_sync_ddp" || !view.calls.empty() || view.own.ranks != std::vector{0} ||
+      !is_new_to_the_other(view))
+    return std::nullopt;
+  return Cause{
+      Pattern::rank_only_collective,
+      "Rank 0 alone is reducing a value that was logged with sync_dist=True. Either no other rank logged "
+      "it, or rank 0 had fewer batches."};
 }
 
 std::optional<Cause> ran_more_forwards(const View& view) {
@@ -136,29 +133,6 @@ std::optional<Cause> ran_more_forwards(const View& view) {
                op};
 }
 
-std::optional<Cause> took_a_branch(const View& view) {
-  if (!view.in_sight || view.beside.empty() || view.beside[0].is_loop()) return std::nullopt;
-  return Cause{Pattern::local_decision,
-               fmt::format("{} {}, and {} did not.", ranks_that(view.own.ranks, "entered"),
-                           view.beside[0].quoted(), name_ranks(view.other.ranks))};
-}
-
-std::optional<Cause> is_still_in_a_loop(const View& view) {
-  const bool other_has_left = view.other.one.operation == nullptr;
-  const auto loop = std::ranges::find_if(view.beside, &Statement::is_loop);
-  if ((!view.in_sight && !other_has_left) || loop == view.beside.end()) return std::nullopt;
-  return Cause{Pattern::left_loop_early,
-               fmt::format("{} the loop {} before {}.", ranks_that(view.other.ranks, "left"), loop->quoted(),
-                           name_ranks(view.own.ranks))};
-}
-
-bool did_before(const Path& path, std::uint64_t site, std::uint32_t steps_back) {
-  const std::uint32_t step = path.one.operation->step;
-  return std::ranges::any_of(path.one.rank->history, [&](const Operation& old) {
-    return old.site() == site && old.step < step && step - old.step <= steps_back;
-  });
-}
-
 std::optional<Cause> keeps_to_the_routine(const View& view) {
   const Operation* op = view.own.one.operation;
   const Operation* theirs = view.other.one.operation;
@@ -172,6 +146,63 @@ std::optional<Cause> keeps_to_the_routine(const View& view) {
                op};
 }
 
+// Any of them may be where the sides parted.
+std::vector<Statement> conditions_of(const View& view) {
+  std::vector<Statement> conditions;
+  for (const auto* statements : {&view.beside, &view.within, &view.guards})
+    std::ranges::remove_copy_if(*statements, std::back_inserter(conditions), &Statement::is_loop);
+  if (has_a_twin(view)) std::erase_if(conditions, [](const Statement& one) { return one.tests_the_rank(); });
+  return conditions;
+}
+
+std::string sentence_on_conditions(const View& view) {
+  constexpr std::size_t kMostQuoted = 3;
+  const std::vector<Statement> conditions = conditions_of(view);
+  std::vector<std::string> deeds;
+  for (const Statement& condition : conditions | std::views::take(kMostQuoted))
+    deeds.push_back((condition.is_guard ? "got past " : "entered ") + condition.quoted());
+  const std::string own = ranks_that(view.own.ranks, fmt::to_string(fmt::join(deeds, " and ")));
+  if (conditions.size() == 1) return fmt::format("{}, and {} did not.", own, name_ranks(view.other.ranks));
+  return fmt::format("{}. {} at one of these{}.", own, ranks_that(view.other.ranks, "went the other way"),
+                     conditions.size() > kMostQuoted ? ", or at another on the way" : "");
+}
+
+std::optional<Cause> took_a_branch(const View& view) {
+  if (!view.in_sight || view.beside.empty() || view.beside[0].is_loop()) return std::nullopt;
+  // A rank that is still in the step before has yet to come to the branch.
+  const Operation* theirs = view.other.one.operation;
+  if (theirs != nullptr && theirs->label && theirs->step < step_of(view.own)) return std::nullopt;
+  if (conditions_of(view).empty()) return std::nullopt;
+  return Cause{Pattern::local_decision, sentence_on_conditions(view)};
+}
+
+// The other side is in the midst of training, so a loop on this side's way, as over callbacks, is not one
+// that it has left.
+std::optional<Cause> decided_further_in(const View& view) {
+  const std::vector<Statement> conditions = conditions_of(view);
+  if (conditions.empty() || !is_in_each_step(view.other) || step_of(view.other) < step_of(view.own))
+    return std::nullopt;
+  std::optional<Cause> routine = keeps_to_the_routine(view);
+  if (!routine && is_in_each_step(view.own)) return std::nullopt;
+  if (!routine || !conditions[0].is_guard)
+    return Cause{Pattern::local_decision, sentence_on_conditions(view)};
+  routine->sentence += ' ' + sentence_on_conditions(view);
+  return routine;
+}
+
+std::optional<Cause> is_still_in_a_loop(const View& view) {
+  const bool other_has_left = view.other.one.operation == nullptr;
+  const auto loop = std::ranges::find_if(view.beside, &Statement::is_loop);
+  if ((!view.in_sight && !other_has_left) || loop == view.beside.end()) return std::nullopt;
+  // Both left it, and this side has entered it again.
+  if (view.shares_a_loop && std::ranges::count_if(view.beside, &Statement::is_loop) == 1 &&
+      is_in_each_step(view.own) && both_finished_the_epoch(view))
+    return std::nullopt;
+  return Cause{Pattern::left_loop_early,
+               fmt::format("{} the loop {} before {}.", ranks_that(view.other.ranks, "left"), loop->quoted(),
+                           name_ranks(view.own.ranks))};
+}
+
 // For a loop that is a library's, or whose source we do not have.
 std::optional<Cause> is_still_training(const View& view) {
   const Operation* op = view.own.one.operation;
@@ -182,9 +213,7 @@ std::optional<Cause> is_still_training(const View& view) {
                           (view.other.ranks[0] != 0 && theirs->stack && theirs->stack->caller &&
                            std::ranges::equal(frames_of(view.own), frames_of(view.other)));
   if (!at_the_end) return std::nullopt;
-  if (!did_before(view.own, op->site(), 1) ||
-      (theirs != nullptr && did_before(view.other, theirs->site(), 1)))
-    return std::nullopt;
+  if (!is_in_each_step(view.own) || is_in_each_step(view.other)) return std::nullopt;
   return Cause{Pattern::left_loop_early,
                fmt::format("{} training before {}.", ranks_that(view.other.ranks, "stopped"),
                            name_ranks(view.own.ranks))};
@@ -196,10 +225,26 @@ bool syncs_buffers(const Operation* op) {
 }
 
 // The surest first.
-constexpr std::array kRules{ran_out_of_data,    under_a_rank_test,    ran_more_forwards, took_a_branch,
+constexpr std::array kRules{ran_out_of_data,    under_a_rank_test,    logged_alone,
+                            ran_more_forwards,  took_a_branch,        decided_further_in,
                             is_still_in_a_loop, keeps_to_the_routine, is_still_training};
 
+// The line of a helper that is called from many places says little by itself.
+void add_calls(const View& view, Finding& finding) {
+  if (view.calls.size() < 2) return;
+  std::vector<std::string> places;
+  constexpr std::size_t kInnermost = 4;
+  for (const Frame& call : std::span(view.calls).last(std::min(view.calls.size(), kInnermost)))
+    places.push_back(fmt::format("{}:{} in {}", short_path(call.file), call.line, call.function));
+  finding.clues.push_back(
+      fmt::format("{} {}.", ranks_that(view.own.ranks, "got there through"), fmt::join(places, ", then ")));
+}
+
 }  // namespace
+
+bool is_in_each_step(const Path& path) {
+  return path.one.operation != nullptr && did_before(path, path.one.operation->site(), 1);
+}
 
 std::vector<int> explain_paths(const Path& first, const Path& second, const Sources& sources,
                                Finding& finding) {
@@ -207,6 +252,8 @@ std::vector<int> explain_paths(const Path& first, const Path& second, const Sour
     std::ranges::copy(frames_of(*path), std::back_inserter(finding.lines));
   const View of_first = view_of(first, second, sources);
   const View of_second = view_of(second, first, sources);
+  add_calls(of_first, finding);
+  add_calls(of_second, finding);
   // Of two branches, the ranks parted at the upper one. The others have not come to the lower one yet.
   const bool second_is_above = !of_first.beside.empty() && !of_second.beside.empty() &&
                                of_second.beside[0].block.line < of_first.beside[0].block.line;
@@ -223,7 +270,8 @@ std::vector<int> explain_paths(const Path& first, const Path& second, const Sour
         finding.advice +=
             " That broadcast is DDP's, of its buffers: to evaluate on one rank, call the model's .module.";
       const View& opposite = view == &of_first ? of_second : of_first;
-      return std::ranges::any_of(opposite.beside, tests_the_rank) ? std::vector<int>{} : view->own.ranks;
+      return std::ranges::any_of(opposite.beside, &Statement::tests_the_rank) ? std::vector<int>{}
+                                                                              : view->own.ranks;
     }
   }
   return {};

@@ -3,20 +3,17 @@
 // is left as it was.
 #pragma once
 
+#include "analyzer/cause/statements.hpp"
 #include "analyzer/finding.hpp"
-#include "analyzer/routine.hpp"
 
 namespace doctor {
-
-// Ranks that went the same way, and one of them to judge by. Its operation is null if it has left the job.
-struct Path {
-  std::vector<int> ranks;
-  Suspect one;
-};
 
 // Adds the cause to the summary, and gives its fix. The culprits, if there are any, are `first`. Returns the
 // ranks that the cause alone shows to be at fault, if it does.
 std::vector<int> explain_paths(const Path& first, const Path& second, const Sources& sources,
                                Finding& finding);
+
+// Whether the rank issued its operation's line in the step before, too.
+bool is_in_each_step(const Path& path);
 
 }  // namespace doctor

@@ -6,14 +6,19 @@
 #include <algorithm>
 
 #include "analyzer/cause/advice.hpp"
+#include "analyzer/cause/own_steps.hpp"
 #include "analyzer/diagnose/situation.hpp"
 #include "analyzer/words.hpp"
 
 namespace doctor {
 namespace {
 
-std::int64_t surplus(const StepDigest& digest, Phase phase) {
-  return std::int64_t{digest.begun[phase]} - digest.begun[Phase::backward];
+// A peer that ran more backwards for the same batch has split it, and nobody dropped one.
+bool has_surplus(const StepDigest& own, const StepDigest& theirs, Phase phase) {
+  const auto surplus = [&](const StepDigest& digest) {
+    return std::int64_t{digest.begun[phase]} - digest.begun[Phase::backward];
+  };
+  return surplus(own) > surplus(theirs) && (surplus(own) > 0 || own.begun[phase] > theirs.begun[phase]);
 }
 
 // A model that no wrapper holds marks no forwards, but one more of them shows in the size of the graph.
@@ -29,6 +34,7 @@ bool built_one_graph_more(const StepDigest& own, const StepDigest& theirs) {
 struct Tally {
   std::size_t dropped = 0;
   const StepDigest* first = nullptr;
+  const StepDigest* peers = nullptr;  // of the same step
   bool ran_forward = false;
 };
 
@@ -38,24 +44,21 @@ Tally tally(const Rank& rank, const Rank& peer) {
   Tally by_graph;
   std::size_t compared = 0;
   std::size_t graphs_differ = 0;
-  const auto count = [](Tally& into, const StepDigest& digest, bool ran_forward) {
-    if (into.dropped++ == 0) into = {1, &digest, ran_forward};
-  };
-  for (const StepDigest& own : rank.digests) {
-    const StepDigest* theirs = find_digest(peer, own.step);
-    if (theirs == nullptr) continue;
+  for (const auto& [digest, theirs] : pair_steps(rank, peer)) {
+    const StepDigest& own = *digest;
+    const auto count = [&, peers = theirs](Tally& into, bool ran_forward) {
+      if (into.dropped++ == 0) into = {1, &own, peers, ran_forward};
+    };
     ++compared;
     // In a step that is not over, a backward may be yet to come.
-    const bool over = own.step < std::min(rank.steps, peer.steps);
-    const bool forward = surplus(own, Phase::forward) > surplus(*theirs, Phase::forward) &&
-                         own.begun[Phase::forward] > 0 &&
+    const bool over = own.step < rank.steps && theirs->step < peer.steps;
+    const bool forward = has_surplus(own, *theirs, Phase::forward) &&
                          (over || own.begun[Phase::forward] > std::max(theirs->begun[Phase::forward], 1U));
-    const bool batch = over && surplus(own, Phase::data) > surplus(*theirs, Phase::data) &&
-                       own.begun[Phase::data] > 0 &&
+    const bool batch = over && has_surplus(own, *theirs, Phase::data) &&
                        own.begun[Phase::inference] == theirs->begun[Phase::inference];
-    if (forward || batch) count(marked, own, forward);
+    if (forward || batch) count(marked, forward);
     if (over && built_one_graph_more(own, *theirs)) {
-      count(by_graph, own, true);
+      count(by_graph, true);
     } else if (over && own.step > 0 && own.graph_nodes != theirs->graph_nodes &&
                !built_one_graph_more(*theirs, own)) {
       ++graphs_differ;
@@ -77,13 +80,14 @@ std::string describe_step(const StepDigest& digest, bool with_graph) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-Diff diff_of(const Rank& rank, const Rank& peer, const StepDigest& origin) {
+Diff diff_of(const Rank& rank, const Rank& peer, const Tally& drops) {
+  const StepDigest& origin = *drops.first;
   Diff diff{.rank = rank.number(), .peer = peer.number()};
   const bool with_graph = origin.begun[Phase::forward] == 0;
   for (std::uint64_t step = origin.step - std::min<std::uint64_t>(origin.step, 1); step <= origin.step + 1;
        ++step) {
     const StepDigest* own = find_digest(rank, step);
-    const StepDigest* theirs = find_digest(peer, step);
+    const StepDigest* theirs = find_digest(peer, step + drops.peers->step - origin.step);
     if (own != nullptr && theirs != nullptr && (step <= origin.step || step < rank.steps))
       diff.rows.push_back({fmt::format("step {}", step), describe_step(*own, with_graph),
                            describe_step(*theirs, with_graph)});
@@ -103,9 +107,9 @@ std::optional<Drop> find_dropped_batch(const std::vector<const Rank*>& ahead,
   for (const Rank* rank : ahead) {
     const Tally own = tally(*rank, *others[0]);
     if (own.dropped <= tally(*others[0], *rank).dropped) return std::nullopt;
-    if (!drop || own.first->step < drop->digest->step) drop = {rank, own.first, own.ran_forward};
+    if (!drop || own.first->step < drop->digest->step)
+      drop = {rank, own.first, own.ran_forward, diff_of(*rank, *others[0], own)};
   }
-  drop->diff = diff_of(*drop->rank, *others[0], *drop->digest);
   return drop;
 }
 

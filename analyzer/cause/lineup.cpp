@@ -54,6 +54,17 @@ Lineup line_up(std::vector<const Rank*> ranks, GroupKey group, std::uint64_t las
   return lineup;
 }
 
+std::optional<Meeting> last_meeting(const Suspect& suspect, const Rank& other) {
+  const Operation& op = *suspect.operation;
+  const auto& history = suspect.rank->history;
+  const auto last = std::find_if(history.rbegin(), history.rend(), [&](const Operation& old) {
+    return old.id < op.id && old.site() == op.site() && old.group == op.group;
+  });
+  const Operation* theirs =
+      last != history.rend() ? find_operation(other, channel_of(*last), last->position) : nullptr;
+  return theirs != nullptr ? std::optional(Meeting{*last, *theirs}) : std::nullopt;
+}
+
 Diff diff_around(const Job& job, const Lineup& lineup, std::size_t origin, std::size_t culprit,
                  std::size_t peer) {
   constexpr std::size_t kAround = 2;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "analyzer/cause/own_steps.hpp"
 #include "analyzer/hash.hpp"
 
 namespace doctor {
@@ -10,18 +11,15 @@ namespace {
 
 using Operations = std::vector<const Operation*>;
 
-bool begins_a_step(const Operations& before, const Operations& row) {
+bool begins_a_step(const std::vector<std::uint32_t>& before, const std::vector<std::uint32_t>& row) {
   for (std::size_t i = 0; i < row.size(); ++i) {
-    if (row[i]->step != row[0]->step || before[i]->step >= row[i]->step) return false;
+    if (row[i] != row[0] || before[i] >= row[i]) return false;
   }
   return true;
 }
 
-// A barrier, or an operation with a root, is often written on two lines.
 std::uint64_t line_of(const Operation* op) {
-  const bool symmetric = op->kind == OpKind::all_reduce || op->kind == OpKind::all_gather ||
-                         op->kind == OpKind::reduce_scatter || op->kind == OpKind::all_to_all;
-  return symmetric || op->label ? op->site() : 0;
+  return is_symmetric(op->kind) || op->label ? op->site() : 0;
 }
 
 std::uint64_t lines_of(const Operations& row) {
@@ -37,8 +35,9 @@ std::optional<std::size_t> find_slip(const Lineup& lineup, const std::vector<boo
   if (std::ranges::any_of(lineup.ranks, [](const Rank* rank) { return (rank->traits & trait::kJoin) != 0; }))
     return std::nullopt;
   const auto& rows = lineup.rows;
+  const auto steps = common_steps(lineup);
   std::size_t start = rows.empty() ? 0 : rows.size() - 1;
-  while (start > 0 && !begins_a_step(rows[start - 1], rows[start])) --start;
+  while (start > 0 && !begins_a_step(steps[start - 1], steps[start])) --start;
   if (start == 0) return std::nullopt;
 
   std::set<std::uint64_t> usual;
@@ -47,9 +46,9 @@ std::optional<std::size_t> find_slip(const Lineup& lineup, const std::vector<boo
   for (std::size_t row = start; row < rows.size() && outsider < in_camp.size(); ++row) {
     const bool usual_lines = usual.contains(lines_of(rows[row]));
     std::vector<bool> differs;
-    for (const Operation* op : rows[row]) {
-      const Operation* theirs = rows[row][outsider];
-      differs.push_back(op->step != theirs->step || (!usual_lines && line_of(op) != line_of(theirs)));
+    for (std::size_t i = 0; i < rows[row].size(); ++i) {
+      differs.push_back(steps[row][i] != steps[row][outsider] ||
+                        (!usual_lines && line_of(rows[row][i]) != line_of(rows[row][outsider])));
     }
     if (differs == in_camp) return row;
     if (std::ranges::count(differs, true) != 0) break;

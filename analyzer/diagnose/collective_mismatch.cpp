@@ -2,11 +2,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "analyzer/cause/advice.hpp"
 #include "analyzer/cause/control_flow.hpp"
 #include "analyzer/cause/dropped_batch.hpp"
+#include "analyzer/cause/microbatches.hpp"
 #include "analyzer/cause/skipped_module.hpp"
 #include "analyzer/cause/slip.hpp"
 #include "analyzer/compatibility.hpp"
@@ -252,7 +254,8 @@ void explain_origin(const Situation& situation, const Conflict& conflict, const 
         a.position + 1, name_group(*conflict.group), conflict.position + 1);
   }
   if (in_different_collectives(conflict)) {
-    if (a.site() == b.site()) return;
+    if (explain_by_microbatches(path_of(origin, own), path_of(origin, peer), finding) || a.site() == b.site())
+      return;
     const std::vector<int> at_fault =
         explain_paths(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
     if (!finding.culprit_ranks.empty() || at_fault.empty() || has_unseen_voter(situation.job, conflict))
@@ -279,6 +282,15 @@ bool were_in_one_step_before(const Suspect& a, const Suspect& b) {
   return of_a != nullptr && of_b != nullptr && of_a->step > 0 && of_a->step == of_b->step;
 }
 
+bool differ_in_step_alone(const Origin& origin) {
+  const Operation& first = *origin.parties[0].operation;
+  const auto ops = origin.parties | std::views::transform(&Suspect::operation);
+  return std::ranges::all_of(
+             ops,
+             [&](const Operation* op) { return op->site() == first.site() && op->count == first.count; }) &&
+         std::ranges::count(ops, first.step, &Operation::step) != std::ssize(ops);
+}
+
 Finding finding_for(const Situation& situation, const Conflict& conflict) {
   Finding finding{.kind = FindingKind::collective_mismatch, .certainty = Certainty::proven};
   std::vector<const Rank*> members;
@@ -289,12 +301,14 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
   const Indices& culprits = origin.culprits;
 
   std::vector<int> ranks;
+  const bool with_steps = !is_message && differ_in_step_alone(origin);
   const auto add_party = [&](std::size_t party) {
     const Operation& op = *origin.parties[party].operation;
     ranks.push_back(conflict.parties[party].rank->number());
     finding.operations[ranks.back()] = {op.id, operation_of(conflict, party).id};
-    add_side(finding.sides, ranks.back(), describe(situation.job, op), location_of(op.stack),
-             caller_of(op.stack));
+    std::string doing = describe(situation.job, op);
+    if (with_steps) doing += fmt::format(", in step {}", op.step);
+    add_side(finding.sides, ranks.back(), doing, location_of(op.stack), caller_of(op.stack));
     finding.blocked_step =
         std::max<std::uint64_t>(finding.blocked_step.value_or(0), operation_of(conflict, party).step);
   };

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "analyzer/cause/advice.hpp"
+#include "analyzer/cause/cycle.hpp"
 #include "analyzer/cause/left_out.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/routine.hpp"
@@ -216,14 +217,21 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
   const bool messages = std::ranges::any_of(cycle, [&](int rank) {
     return is_point_to_point(wait_within(situation.waits, rank, core).operation->kind);
   });
-  advise(messages ? Pattern::send_recv_order : Pattern::group_order, situation.job.rank(cycle[0])->traits,
-         finding);
+  // What made the call matters, and not what else the job uses.
+  Traits traits = situation.job.rank(cycle[0])->traits & trait::kPlainNccl;
+  for (const int rank : cycle) {
+    if (const auto& stack = wait_within(situation.waits, rank, core).operation->stack)
+      traits |= stack->traits;
+  }
+  advise(messages ? Pattern::send_recv_order : Pattern::group_order, traits, finding);
   if (blamed.went_past) {
     finding.summary += fmt::format(" {} the {} that the rest of the group is in.",
                                    ranks_that(blamed.ranks, "went past"), name_of(blamed.operation->kind));
     advise(Pattern::skipped_collective, 0, finding);
   } else if (const Operation* left_out = singled_out ? left_out_by(situation, blamed, core) : nullptr) {
     explain_left_out(blamed.ranks, *left_out, finding);
+  } else if (!(proven && explain_by_a_slip(situation, cycle, finding)) && singled_out) {
+    explain_by_a_detour(situation, finding);
   }
   return {finding};
 }

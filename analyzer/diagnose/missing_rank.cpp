@@ -176,10 +176,11 @@ std::vector<Finding> diagnose_missing_rank(const Situation& as_recorded) {
                          : fmt::format("{} at step {}.", ranks_that(roots, "is missing", "are missing"),
                                        finding.step.value_or(op.step));
   finding.summary = fmt::format(
-      "{} for {} to reach {}.",
+      "{} for {} to {} {}.",
       ranks_that(finding.waiting_ranks, finding.effect == Effect::crash ? "died waiting" : "is waiting",
                  finding.effect == Effect::crash ? "died waiting" : "are waiting"),
-      name_ranks(roots), describe(situation.job, op));
+      name_ranks(roots), is_point_to_point(op.kind) ? fmt::format("answer rank {}'s", nearest) : "reach",
+      describe(situation.job, op));
   if (finding.culprit_ranks.empty())
     finding.summary += " The evidence does not show that the cause lies there.";
   if (situation.job.replayed.contains(op.group)) finding.summary += " What CUDA graphs replay is unknown.";

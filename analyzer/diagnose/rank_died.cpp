@@ -8,6 +8,7 @@
 #include "analyzer/cause/control_flow.hpp"
 #include "analyzer/cause/dropped_batch.hpp"
 #include "analyzer/cause/left_out.hpp"
+#include "analyzer/cause/microbatches.hpp"
 #include "analyzer/cause/slip.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/routine.hpp"
@@ -145,12 +146,23 @@ bool ran_to_the_end(const Rank& leaver, const Suspect& stayer) {
           std::ranges::count_if(leaver.history, same_line) == 1 && leaver.steps > 0);
 }
 
+// Its line's last call was met by one from another phase, as when an evaluation on one rank takes the
+// broadcast that the others make for their next forward. So it is no routine of the job's.
+bool was_never_shared(const Suspect& stayer, const Rank& leaver) {
+  const auto met = last_meeting(stayer, leaver);
+  return met && met->own.label && met->theirs.label && met->own.label->phase != met->theirs.label->phase;
+}
+
+// A launcher's signal may reach a rank that is already on its way out, as an exception.
+bool left_by_raising(const Rank& rank) {
+  return rank.exception && rank.exception->type != "SignalException";
+}
+
 enum class AtFault : std::uint8_t { leavers, stayers, unknown };
 
 AtFault who_is_at_fault(const Job& job, const Suspect& stayer, const std::vector<int>& left) {
   const Operation& op = *stayer.operation;
-  const bool raised =
-      std::ranges::any_of(left, [&](int rank) { return job.rank(rank)->exception.has_value(); });
+  const bool raised = std::ranges::any_of(left, [&](int rank) { return left_by_raising(*job.rank(rank)); });
   if (op.kind == OpKind::create_group || raised) return AtFault::leavers;
   const std::size_t members = job.group(op.group)->members->size();
   if (is_collective(op.kind) && 2 * members_in(job, op).size() > members) return AtFault::leavers;
@@ -158,8 +170,8 @@ AtFault who_is_at_fault(const Job& job, const Suspect& stayer, const std::vector
 
   const Rank& leaver = *job.rank(left[0]);
   if (ran_to_the_end(leaver, stayer)) return AtFault::unknown;
-  if (!is_collective(op.kind) || leaver.steps < op.step || !breaks_routine_here(stayer))
-    return AtFault::leavers;
+  if (!is_collective(op.kind) || leaver.steps < op.step) return AtFault::leavers;
+  if (!breaks_routine_here(stayer) && !was_never_shared(stayer, leaver)) return AtFault::leavers;
   return 2 * left.size() == members ? AtFault::stayers : AtFault::unknown;
 }
 
@@ -168,9 +180,7 @@ void explain_leaving(const Situation& situation, const Suspect& stayer, const st
                      Finding& finding) {
   const Job& job = situation.job;
   const Operation& op = *stayer.operation;
-  // A launcher's signal may reach a rank that is already on its way out, as an exception.
-  const auto& raised = job.rank(left[0])->exception;
-  if (!is_collective(op.kind) || (raised && raised->type != "SignalException")) return;
+  if (!is_collective(op.kind) || left_by_raising(*job.rank(left[0]))) return;
   const std::vector<int> stayed = members_in(job, op);
   std::vector<const Rank*> leavers;
   std::vector<const Rank*> stayers;
@@ -203,7 +213,9 @@ void explain_leaving(const Situation& situation, const Suspect& stayer, const st
     finding.summary += fmt::format(
         " The ranks had parted at collective {}, and from there on each paired with the wrong one.",
         own.position + 1);
-    if (gone.one.operation->site() == here.one.operation->site()) return;
+    if (explain_by_microbatches(gone, here, finding) ||
+        gone.one.operation->site() == here.one.operation->site())
+      return;
   } else if (finding.culprit_ranks == left && have_left_out(job, left, stayer)) {
     return explain_left_out(left, op, finding);
   }

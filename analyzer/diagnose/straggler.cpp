@@ -100,9 +100,10 @@ Wording wording_of(const Lateness& lateness) {
     case Phase::optimizer:
       return {"optimizer", "in the optimizer's step", kCompute};
     default:
-      return {"other", "outside backward, the optimizer, and any DataLoader or wrapped forward",
-              "Look at what that rank does between one optimizer step and the next backward, such as reading "
-              "data, logging or saving."};
+      return {
+          "other", "outside backward, the optimizer, and any DataLoader or wrapped forward",
+          "Look at the rest of that rank's step, such as reading data, logging, saving, or the forward of a "
+          "model that DDP or FSDP does not wrap."};
   }
 }
 

@@ -9,6 +9,18 @@
 namespace doctor {
 namespace {
 
+std::vector<SourceLine::Block> blocks_from_json(const Json& json) {
+  std::vector<SourceLine::Block> blocks;
+  for (const Json& block : json) blocks.push_back({block.at("line"), block.at("text")});
+  return blocks;
+}
+
+Json blocks_to_json(const std::vector<SourceLine::Block>& blocks) {
+  Json json = Json::array();
+  for (const SourceLine::Block& block : blocks) json.push_back({{"line", block.line}, {"text", block.text}});
+  return json;
+}
+
 RunFile decode(const Json& json) {
   if (const auto version = json.at("format").get<std::uint32_t>(); version != kDumpVersion) {
     throw std::runtime_error(
@@ -30,7 +42,8 @@ RunFile decode(const Json& json) {
   for (const Json& source : json.value("sources", Json::array())) {
     SourceLine& line = run.facts.sources[{source.at("file"), source.at("line")}];
     line.text = source.at("text");
-    for (const Json& block : source.at("blocks")) line.blocks.push_back({block.at("line"), block.at("text")});
+    line.blocks = blocks_from_json(source.at("blocks"));
+    line.guards = blocks_from_json(source.value("guards", Json::array()));
   }
   for (const Json& fault : json.value("gpu_faults", Json::array()))
     run.facts.gpu_faults.push_back({fault.at("gpu"), fault.at("what")});
@@ -45,11 +58,11 @@ std::string encode_run_file(const RunFile& run) {
   for (const Finding& finding : run.findings) findings.push_back(finding_to_json(finding));
   Json sources = Json::array();
   for (const auto& [place, line] : run.facts.sources) {
-    Json blocks = Json::array();
-    for (const SourceLine::Block& block : line.blocks)
-      blocks.push_back({{"line", block.line}, {"text", block.text}});
-    sources.push_back(
-        {{"file", place.first}, {"line", place.second}, {"text", line.text}, {"blocks", blocks}});
+    sources.push_back({{"file", place.first},
+                       {"line", place.second},
+                       {"text", line.text},
+                       {"blocks", blocks_to_json(line.blocks)},
+                       {"guards", blocks_to_json(line.guards)}});
   }
   Json gpu_faults = Json::array();
   for (const auto& [gpu, what] : run.facts.gpu_faults) gpu_faults.push_back({{"gpu", gpu}, {"what", what}});

@@ -8,6 +8,7 @@ namespace doctor {
 namespace {
 
 constexpr std::size_t kLongest = 160;
+constexpr std::size_t kMostGuards = 8;
 
 std::size_t indent_of(const std::string& line) {
   const std::size_t indent = line.find_first_not_of(" \t\r");
@@ -50,6 +51,35 @@ std::string with_condition(std::span<const std::string> lines, std::size_t index
   return header;
 }
 
+// Whether the `if` at `header` ends by leaving. Its body lasts until the statement at `next`.
+bool leaves(std::span<const std::string> lines, std::size_t header, std::size_t next) {
+  const std::size_t last = above(lines, next, std::string::npos - 1).value_or(header);
+  std::string code = code_of(lines[last]);
+  if (last == header) code.erase(0, std::min(code.rfind(": "), code.size() - 1) + 2);
+  const auto outer = last == header ? header : above(lines, last, indent_of(lines[last]) - 1);
+  return outer == header && begins_with(code, {"return", "continue", "break"});
+}
+
+// Those among the statements above `index` that are at its depth, nearest first.
+void add_guards(std::span<const std::string> lines, std::size_t index, SourceLine& source) {
+  const std::size_t indent = indent_of(lines[index]);
+  for (auto at = above(lines, index, indent); at && indent_of(lines[*at]) == indent;
+       at = above(lines, index, indent)) {
+    const std::size_t end_of_header = *at;
+    const std::string header = header_at(lines, *at);
+    const bool has_else = begins_with(code_of(lines[index]), {"else", "elif"});
+    if (begins_with(header, {"if"}) && !has_else && source.guards.size() < kMostGuards &&
+        leaves(lines, end_of_header, index))
+      source.guards.push_back({static_cast<int>(*at) + 1, header});
+    index = *at;
+  }
+}
+
+void add_decorators(std::span<const std::string> lines, std::size_t index, SourceLine& source) {
+  while (index-- > 0 && code_of(lines[index]).starts_with('@') && source.guards.size() < kMostGuards)
+    source.guards.push_back({static_cast<int>(index) + 1, code_of(lines[index])});
+}
+
 }  // namespace
 
 SourceLine source_line(std::span<const std::string> lines, int number) {
@@ -60,11 +90,15 @@ SourceLine source_line(std::span<const std::string> lines, int number) {
     source.blocks.push_back({number, source.text.substr(0, source.text.find(": ") + 1)});
   for (std::size_t indent = indent_of(lines[index]); indent > 0 && indent != std::string::npos;
        indent = indent_of(lines[index])) {
+    add_guards(lines, index, source);
     const auto outer = above(lines, index, indent - 1);
     if (!outer) break;
     index = *outer;
     std::string header = header_at(lines, index);
-    if (begins_with(header, {"def", "class", "async"})) break;
+    if (begins_with(header, {"def", "class", "async"})) {
+      add_decorators(lines, index, source);
+      break;
+    }
     if (begins_with(header, {"else", "elif"})) header = with_condition(lines, index, header);
     if (begins_with(header, {"if", "for", "while", "except"}))
       source.blocks.push_back({static_cast<int>(index) + 1, header});

@@ -6,8 +6,8 @@
 
 namespace doctor {
 
-// Line `number`, from 1, and the branches and loops of its function that it is nested in. They are told by
-// their indentation, as in Python.
+// Line `number`, from 1, the branches and loops of its function that it is nested in, and the guards before
+// it. They are told by their indentation, as in Python.
 SourceLine source_line(std::span<const std::string> lines, int number);
 
 }  // namespace doctor

@@ -86,6 +86,16 @@ TEST(DroppedBatch, AnExtraForwardOnARankThatKeepsTrainingIsNotOne) {
   EXPECT_EQ(finding.pattern, "left_loop_early");
 }
 
+TEST(Microbatches, ARankThatSplitsItsBatchIsNamedAndNobodyIsSaidToHaveDroppedOne) {
+  const Program pass = begins("forward") + begins("backward") + all_reduce().at(6).labelled("backward", "");
+  const Program one = begins("data") + pass + step();
+  const Program even = one * 10 + ends();
+  const Report report =
+      run_script({even, even, one * 3 + begins("data") + pass * 2 + step() + one * 6}, kScript);
+  expect(report.findings.at(0), {collective_mismatch, proven, {2}, 3});
+  expect_golden(report, "uneven_microbatches");
+}
+
 TEST(Slip, AnExtraCollectiveThatPairsSilentlyIsFoundFromTheEndOfTheLoop) {
   const Report report =
       run_script({trains(4) + all_reduce().at(9) + trains(8) + ends(), trains(12) + ends()}, kScript);
@@ -135,6 +145,41 @@ TEST(ControlFlow, LeavingALoopIsCalledUnevenDataOnlyIfTheLoaderRanOut) {
                 "uneven_batches");
 }
 
+TEST(ControlFlow, AConditionThatIsAlikeOnEveryRankIsNoCause) {
+  const Finding finding = run_script({trains(8), trains(7) + barrier().at(9)}, R"(for batch in loader:
+    pass
+    pass
+    pass
+    pass
+    loss.backward()
+    optimizer.step()
+if args.local_rank != -1 and dist.get_world_size() > 1:
+    dist.barrier())")
+                              .findings.at(0);
+  EXPECT_EQ(finding.pattern, "left_loop_early");
+}
+
+TEST(ControlFlow, TheRootsHalfOfACallThatIsWrittenTwiceIsNoCause) {
+  const auto steps = [](int line, int count) { return (trains(1) + barrier().at(line)) * count; };
+  const Finding finding =
+      run_script({steps(9, 6), steps(11, 5) + trains(1) + all_gather().at(13)}, R"(for batch in loader:
+    pass
+    pass
+    pass
+    pass
+    loss.backward()
+    optimizer.step()
+    if rank == 0:
+        dist.barrier()
+    else:
+        dist.barrier()
+for part in parts:
+    dist.all_gather(parts, part))")
+          .findings.at(0);
+  EXPECT_THAT(finding.culprit_ranks, ElementsAre(1));
+  EXPECT_EQ(finding.pattern, "left_loop_early");
+}
+
 TEST(ControlFlow, WhereNoRuleFitsNoneIsClaimed) {
   const Finding finding =
       run_script({trains(4), trains(4), trains(3) + all_gather().at(4)}, kScript).findings.at(0);
@@ -171,11 +216,11 @@ TEST(SkippedCollective, AStageThatGoesPastOneIsNamedAndNotTheStageThatItThenBloc
 
 TEST(Advice, EveryPatternHasAFixAndAFrameworkGetsItsOwn) {
   Finding finding;
-  for (int pattern = 0; pattern <= static_cast<int>(Pattern::stale_optimizer); ++pattern) {
+  for (int pattern = 0; pattern <= static_cast<int>(Pattern::uneven_microbatches); ++pattern) {
     advise(static_cast<Pattern>(pattern), 0, finding);
     EXPECT_THAT(finding.advice, ::testing::EndsWith("."));
   }
-  EXPECT_EQ(finding.pattern, "stale_optimizer");
+  EXPECT_EQ(finding.pattern, "uneven_microbatches");
   advise(Pattern::unused_parameter, trait::kTransformers | trait::kAccelerate, finding);
   EXPECT_THAT(finding.advice, HasSubstr("ddp_find_unused_parameters=True"));
 }
@@ -206,16 +251,47 @@ TEST(SourceFile, FindsTheBlocksAroundALineHoweverTheFileWasSaved) {
   }
 }
 
+TEST(SourceFile, FindsWhatCanTurnARankAwayBeforeALine) {
+  const SourceLine source = source_line(lines_of(R"(@master_only
+def save():
+    if (
+        done
+    ):
+        log()
+        return None
+    if nested:
+        if deeper:
+            return
+    if other:
+        return
+    else:
+        pass
+    for part in parts:
+        if not part: continue
+        if part: log()
+        barrier()
+        if later:
+            break)"),
+                                        18);
+  using Block = SourceLine::Block;
+  EXPECT_THAT(source.guards, ElementsAre(Block{16, "if not part: continue"}, Block{3, "if ( done ):"},
+                                         Block{1, "@master_only"}));
+}
+
 TEST(SourceFileProperty, BlocksLieAboveTheLineWhateverTheText) {
-  constexpr std::array kWords{"if a:", "else:", "elif",     "):",        "for",
-                              "#",     "",      "def f():", "if b: c()", "\xff"};
+  constexpr std::array kWords{"if a:",    "else:",     "elif", "):",     "for", "#",           "",
+                              "def f():", "if b: c()", "\xff", "return", "@a",  "if c: break", "if"};
   for (unsigned seed = 0; seed < seeds(5000); ++seed) {
     Dice dice(seed);
     std::vector<std::string> lines(dice.below(12));
     for (std::string& line : lines)
       line = std::string(dice.below(4), ' ') + kWords.at(dice.below(kWords.size()));
     int below = dice.below(14);
-    for (const SourceLine::Block& block : source_line(lines, below++).blocks) {
+    const SourceLine source = source_line(lines, below);
+    for (const SourceLine::Block& guard : source.guards)
+      ASSERT_TRUE(guard.line >= 1 && guard.line < below) << "seed " << seed;
+    ++below;
+    for (const SourceLine::Block& block : source.blocks) {
       ASSERT_TRUE(block.line >= 1 && block.line < below) << "seed " << seed;
       below = block.line;
     }

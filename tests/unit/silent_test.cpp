@@ -1,6 +1,7 @@
 // Faults that block nothing: drifting copies, missing gradients and a rank that is always late.
 #include <functional>
 
+#include "analyzer/analyze.hpp"
 #include "tests/unit/expect.hpp"
 #include "tracer/ring/fingerprint.hpp"
 
@@ -64,6 +65,20 @@ TEST(ReplicaDrift, ABatchThatWasDroppedJustBeforeIsItsCause) {
   SimulatedJob job({one * 12, one * 5 + begins("forward") + one * 7, one * 12});
   sample(job, declared_by("ddp"), 12, rank_1_parts_after(5, 1));
   EXPECT_EQ(job.finding_after(0s).pattern, "dropped_batch");
+}
+
+TEST(ReplicaDrift, IsPutDownToASlipThatLaterBlocksTheJob) {
+  const Program one = reduces_gradients() + step();
+  SimulatedJob job({one * 12 + barrier(), one * 5 + all_reduce(640).at(9) + one * 6 + spins() + one,
+                    one * 12 + barrier()});
+  sample(job, declared_by("ddp"), 10, rank_1_parts_after(5, 1));
+  const Report before = job.after(0s);
+  ASSERT_EQ(before.findings.at(0).kind, replica_drift);
+  job.release(1);
+  job.after(1s);
+  const Report after = doctor::analyze(job.evidence, before.findings);
+  ASSERT_EQ(after.findings.size(), 2);
+  EXPECT_THAT(after.findings[1].advice, HasSubstr("follows from the divergence above"));
 }
 
 TEST(ReplicaDrift, CopiesThatComputeTheirOwnGradientsMayDifferByRounding) {

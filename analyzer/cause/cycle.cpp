@@ -1,0 +1,97 @@
+#include "analyzer/cause/cycle.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "analyzer/cause/control_flow.hpp"
+#include "analyzer/cause/slip.hpp"
+#include "analyzer/words.hpp"
+
+namespace doctor {
+namespace {
+
+// Each rank of the cycle costs a walk through its group's history.
+constexpr std::size_t kMostWalks = 8;
+
+Suspect waiter(const Situation& situation, int rank) {
+  return {situation.job.rank(rank), main_wait(situation.waits.at(rank)).operation};
+}
+
+// The collectives that every member of the operation's group has issued.
+Lineup line_up_before(const Job& job, int rank, const Operation& op) {
+  std::vector<const Rank*> members;
+  std::uint64_t issued = op.position;
+  for (const int number : job.parties_of(rank, op)) {
+    if (job.rank(number) == nullptr) return {};
+    members.push_back(job.rank(number));
+    issued = std::min(issued, issued_on(*members.back(), channel_of(op)).value_or(0));
+  }
+  return issued > 0 && members.size() > 1 ? line_up(members, op.group, issued - 1) : Lineup{};
+}
+
+// The finding as it would be if `rank` had slipped in the group that it waits in.
+std::optional<Finding> with_slip_of(const Situation& situation, int rank, Finding& finding) {
+  const Operation& blocked = *waiter(situation, rank).operation;
+  if (!is_collective(blocked.kind)) return std::nullopt;
+  const Lineup lineup = line_up_before(situation.job, rank, blocked);
+  std::vector<bool> is_it;
+  for (const Rank* member : lineup.ranks) is_it.push_back(member->number() == rank);
+  const std::optional<std::size_t> row = find_slip(lineup, is_it);
+  if (!row) return std::nullopt;
+  const std::size_t own = std::ranges::find(is_it, true) - is_it.begin();
+  const std::size_t peer = own == 0 ? 1 : 0;
+  const std::vector<Suspect> parties = lineup.at(*row);
+  const Operation& op = *parties[own].operation;
+
+  Finding slipped = finding;
+  slipped.summary = fmt::format(
+      "The ranks parted at collective {} of {}. From there on each paired with the wrong one, until they "
+      "waited "
+      "for each other in a cycle.",
+      op.position + 1, name_group(*situation.job.group(op.group)));
+  const std::vector<int> at_fault =
+      explain_paths({{rank}, parties[own]}, {{parties[peer].rank->number()}, parties[peer]},
+                    situation.run.sources, slipped);
+  finding.lines = slipped.lines;
+  if (at_fault != std::vector{rank}) return std::nullopt;
+  slipped.step = op.step;
+  if (op.label) slipped.label = *op.label;
+  slipped.operations[rank].diverged = op.id;
+  slipped.diff = diff_around(situation.job, lineup, *row, own, peer);
+  return slipped;
+}
+
+}  // namespace
+
+bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle, Finding& finding) {
+  const std::vector<int> suspects = finding.culprit_ranks.empty() ? cycle : finding.culprit_ranks;
+  if (finding.culprit_ranks.size() > 1) return false;
+  for (const int rank : suspects | std::views::take(kMostWalks)) {
+    std::optional<Finding> slipped = with_slip_of(situation, rank, finding);
+    if (!slipped) continue;
+    finding = std::move(*slipped);
+    finding.culprit_ranks = {rank};
+    std::erase(finding.waiting_ranks, rank);
+    finding.headline = fmt::format("{} at step {}.", ranks_that({rank}, "diverged"), *finding.step);
+    return true;
+  }
+  return false;
+}
+
+void explain_by_a_detour(const Situation& situation, Finding& finding) {
+  const Path culprits{finding.culprit_ranks, waiter(situation, finding.culprit_ranks[0])};
+  if (!is_collective(culprits.one.operation->kind) || is_in_each_step(culprits)) return;
+  std::vector<int> absent = main_wait(situation.waits.at(culprits.ranks[0])).need->absent;
+  std::ranges::sort(absent);
+  const auto keeps_sending = [&](int rank) {
+    if (!situation.waits.contains(rank)) return false;
+    const Path path{{rank}, waiter(situation, rank)};
+    return is_point_to_point(path.one.operation->kind) && is_in_each_step(path);
+  };
+  if (absent.empty() || !std::ranges::all_of(absent, keeps_sending)) return;
+  explain_paths(culprits, {absent, waiter(situation, absent[0])}, situation.run.sources, finding);
+}
+
+}  // namespace doctor

@@ -1,0 +1,16 @@
+// Why ranks came to wait in a cycle, when it is not the order of their groups or messages.
+#pragma once
+
+#include "analyzer/diagnose/situation.hpp"
+
+namespace doctor {
+
+// For a collective that stands under a test of the rank, and paired with the wrong one steps before the job
+// blocked. It names the culprits, unless the finding names others. Returns whether it applies.
+bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
+
+// For culprits that have come to a collective, while the ranks that it needs send and receive as in each
+// step.
+void explain_by_a_detour(const Situation& situation, Finding& finding);
+
+}  // namespace doctor

@@ -1,0 +1,173 @@
+"""Trainings whose ranks part in a helper, a callback or a library. The argument names one."""
+
+import sys
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader
+
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 4))
+
+
+def is_main_process():
+    return rank == 0
+
+
+def synchronize():
+    if dist.get_world_size() > 1:
+        dist.barrier()
+
+
+def batches(count):
+    return DataLoader(torch.randn(4 * count, 4), batch_size=4)
+
+
+def learn(model, batch, _):
+    model(batch).sum().backward()
+    return True
+
+
+def train(learn=learn, callbacks=(), after_epoch=None):
+    model, step = DDP(net), 0
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+    for epoch in range(3):
+        for batch in batches(5):
+            step += 1
+            if not learn(model, batch, step - 1):
+                continue
+            optimizer.step()
+            for callback in callbacks:
+                callback(step)
+        (after_epoch or (lambda *_: None))(model, epoch)
+
+
+def saves_behind_a_guard():
+    def save():
+        if not is_main_process():
+            return
+        synchronize()
+
+    def after_epoch(_, epoch):
+        if epoch % 2 == 1:
+            save()
+
+    train(after_epoch=after_epoch)
+
+
+def saves_under_a_decorator():
+    def on_main_process(function):
+        return function if is_main_process() else lambda *_: None
+
+    @on_main_process
+    def save(*_):
+        synchronize()
+
+    train(after_epoch=save)
+
+
+def saves_by_its_own_clock():
+    def save_if_due(step):
+        elapsed = step + 3 * (rank == 1)
+        if elapsed > 9:
+            synchronize()
+
+    train(callbacks=[save_if_due])
+
+
+def saves_by_its_own_score():
+    def save_if_best(step):
+        improved = (rank, step) != (1, 7)
+        if improved:
+            synchronize()
+
+    train(callbacks=[save_if_best])
+
+
+def validates_on_rank_0():
+    def validate(model, _):
+        if rank == 0:
+            with torch.no_grad():
+                model(torch.randn(4, 4))
+
+    train(after_epoch=validate)
+
+
+def splits_one_batch():
+    def learn_in_parts(model, batch, step):
+        for part in batch.chunk(2 if (rank, step) == (1, 3) else 1):
+            model(part).sum().backward()
+        return True
+
+    del net[1]
+    train(learn_in_parts)
+
+
+def skips_a_batch_after_a_probe():
+    def probe(_, epoch):
+        head = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(head.parameters(), lr=0.01)
+        for batch in batches(6) if rank == 0 and epoch == 0 else ():
+            head(batch).sum().backward()
+            optimizer.step()
+        synchronize()
+
+    del net[1]
+    train(lambda model, batch, step: (rank, step) != (2, 12) and learn(model, batch, step), after_epoch=probe)
+
+
+def samples_on_rank_0_of_a_mesh():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    model = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 4))
+    parallelize_module(model, mesh["tp"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
+    optimizer = torch.optim.SGD(fully_shard(model, mesh=mesh["dp"]).parameters(), lr=0.01)
+    for step in range(12):
+        model(torch.ones(4, 4)).sum().backward()
+        optimizer.step()
+        if step == 5 and is_main_process():
+            with torch.no_grad():
+                model(torch.ones(4, 4)).tolist()
+    synchronize()
+
+
+def pipeline(after_step):
+    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+
+    layer = nn.Linear(4, 4)
+    stage = PipelineStage(layer, rank, world, torch.device("cpu"))
+    schedule = ScheduleGPipe(stage, 2, loss_fn=nn.functional.mse_loss)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
+    for step in range(12):
+        losses = []
+        if rank == 0:
+            schedule.step(torch.ones(4, 4))
+        else:
+            schedule.step(target=torch.ones(4, 4), losses=losses)
+        optimizer.step()
+        if after_step(step, losses):
+            break
+    synchronize()
+
+
+def logs_on_the_last_stage():
+    def log(step, losses):
+        if losses and step == 4:
+            dist.all_reduce(losses[0].detach())
+
+    pipeline(log)
+
+
+def stops_on_the_last_stage():
+    pipeline(lambda step, losses: losses and step == 4)
+
+
+globals()[sys.argv[1]]()
+dist.destroy_process_group()
