@@ -92,7 +92,7 @@ struct Finding {
   std::string headline;
   std::string summary;
   std::string advice;
-  std::vector<std::string> clues;  // sentences from the layers below the job
+  std::vector<std::string> clues;  // sentences that support the finding
   std::vector<Side> sides;
   std::map<int, Involvement> operations;  // by rank
   Diff diff;

@@ -170,8 +170,7 @@ constexpr auto kFixes = std::to_array<Fix>({
      "ncclGroupEnd."},
     {send_recv_order, kPipelining,
      "The schedule makes these sends and receives. Give every stage the same schedule and n_microbatches, "
-     "and "
-     "call its step equally often on each."},
+     "and call its step equally often on each."},
     {send_recv_order, 0,
      "Order the calls so that each send meets its recv, or post both with batch_isend_irecv."},
     {group_order, kCheckpoint,

@@ -48,8 +48,7 @@ std::optional<Finding> with_slip_of(const Situation& situation, int rank, Findin
   Finding slipped = finding;
   slipped.summary = fmt::format(
       "The ranks parted at collective {} of {}. From there on each paired with the wrong one, until they "
-      "waited "
-      "for each other in a cycle.",
+      "waited for each other in a cycle.",
       op.position + 1, name_group(*situation.job.group(op.group)));
   const std::vector<int> at_fault =
       explain_paths({{rank}, parties[own]}, {{parties[peer].rank->number()}, parties[peer]},
