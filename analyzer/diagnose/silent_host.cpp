@@ -112,8 +112,7 @@ void explain(const Situation& situation, const Silence& silence, Finding& findin
     finding.headline = fmt::format("The job is held by ranks that cannot be seen, on {}.", hosts);
     finding.summary = fmt::format(
         "The monitor there fell silent, and {} went on without it. The others are now waiting, for that host "
-        "or "
-        "for the network.",
+        "or for the network.",
         name_ranks(ranks));
     finding.advice =
         "Run `nccl-doctor analyze` with this folder on that host, where the ranks' records are still in "
@@ -124,13 +123,11 @@ void explain(const Situation& situation, const Silence& silence, Finding& findin
       fmt::format("{} silent at step {}, on {}.", ranks_that(ranks, "went"), *finding.step, hosts);
   finding.summary = fmt::format(
       "Nothing more has come from {}, while the other hosts still write to the shared folder. No operation "
-      "that "
-      "needs {} has finished since.",
+      "that needs {} has finished since.",
       hosts, name_ranks(ranks));
   finding.advice =
       "See whether that host is up, and can reach the network and the shared folder. If it has failed, "
-      "restart "
-      "the job without it.";
+      "restart the job without it.";
 }
 
 std::vector<Finding> finding_for(const Situation& situation, const Silence& silence, std::vector<int> held) {
