@@ -1,5 +1,5 @@
 # Every build compiles the targets, so that they keep up with the readers. scripts/fuzz links and runs them.
-foreach(target flight_dump log run_dump)
+foreach(target flight_dump log messages run_dump)
   add_library(fuzz_${target}_code OBJECT ${target}.cpp)
   target_link_libraries(fuzz_${target}_code PRIVATE doctor_analyzer PkgConfig::zstd)
   if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
@@ -8,3 +8,6 @@ foreach(target flight_dump log run_dump)
     target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
   endif()
 endforeach()
+if(TARGET fuzz_messages)
+  target_link_libraries(fuzz_messages PRIVATE doctor_monitor)
+endif()

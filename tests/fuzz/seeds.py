@@ -1,5 +1,6 @@
 """Fills a folder for each fuzz target with valid inputs to start from."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -44,7 +45,26 @@ def runs():
         yield b"FILE".join([run, *(b"SECTION".join(sections(trace)) for trace in traces)])
 
 
-for target, seeds in {"log": logs, "flight_dump": flight_recorders, "run_dump": runs}.items():
+def messages():
+    common = {"protocol": 1, "beat": 7, "job_size": 4}
+    flags = dict.fromkeys(["aborts", "was_delayed", "in_distress", "has_finding"], False)
+    signs = {
+        "ranks": 2,
+        "longest_wait_ns": 6 * 10**9,
+        "held_in": [5],
+        "waiting_percent": 30,
+        "marks": [65537],
+    }
+    summary = common | flags | signs | {"stage": 0, "answered": 1}
+    orders = {"office": 0, "order": 1, "request": 2, "stall": "", "inspect": [{"rank": 1, "is_root": True}]}
+    board = (
+        common | orders | {"run": "1f", "reporter": "a", "unix_ns": 10**18, "told": ["x"], "silent": ["b"]}
+    )
+    yield "\n".join(map(json.dumps, [summary, board, summary | {"held_in": [16]}, board])).encode()
+
+
+SEEDS = {"log": logs, "flight_dump": flight_recorders, "messages": messages, "run_dump": runs}
+for target, seeds in SEEDS.items():
     folder = Path(sys.argv[1], target)
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds()):
