@@ -203,6 +203,7 @@ struct Parameter {
   std::string name;
   bool orphan = false;  // it was a module's, and had been replaced by the optimizer's first step
   bool frozen = false;
+  bool unknown_to_ddp = false;  // it was frozen, or not yet in the model, when DDP was built
   std::uint64_t optimizer = 0;
   std::uint64_t elements = 0;
   std::string shard;                                 // its place on its mesh
@@ -218,6 +219,7 @@ struct Remark {
   std::string text;
   std::uint64_t step = 0;
   std::shared_ptr<const Stack> stack;
+  std::shared_ptr<const Stack> raised_at;  // if it is about an exception
 };
 
 // What a line of a job's log says has happened.

@@ -11,10 +11,12 @@ using enum Pattern;
 using namespace trait;
 
 constexpr auto kNames = std::to_array<std::string_view>(
-    {"unpadded_gather", "uneven_batches", "left_loop_early", "unequal_forwards", "skipped_module",
-     "module_without_gradient", "rank_only_collective", "local_decision", "skipped_collective",
-     "dropped_batch", "unused_parameter", "checkpoint_find_unused", "group_on_some_ranks", "send_recv_order",
-     "group_order", "stale_optimizer", "uneven_microbatches"});
+    {"unpadded_gather",     "uneven_batches",          "left_loop_early",      "unequal_forwards",
+     "skipped_module",      "module_without_gradient", "rank_only_collective", "local_decision",
+     "skipped_collective",  "dropped_batch",           "unused_parameter",     "checkpoint_find_unused",
+     "group_on_some_ranks", "send_recv_order",         "group_order",          "stale_optimizer",
+     "uneven_microbatches", "left_loop_early",         "local_decision",       "skipped_collective",
+     "skipped_collective",  "skipped_collective"});
 
 struct Fix {
   Pattern pattern;
@@ -78,6 +80,10 @@ constexpr auto kFixes = std::to_array<Fix>({
      "them out, or under DDP use `with model.join():`. If a rank stops on a condition of its own, all_reduce "
      "that decision first."},
 
+    {left_inner_loop_early, 0,
+     "Every rank must go round that loop equally often, and in one order. Agree on its keys or its length "
+     "first, or add up locally and reduce once after it."},
+
     {uneven_microbatches, kDeepSpeed | kFsdp,
      "A sharded model needs every rank in every micro-batch. all_reduce their number with ReduceOp.MAX, and "
      "split the batch into that many on every rank."},
@@ -131,9 +137,23 @@ constexpr auto kFixes = std::to_array<Fix>({
      "Make every rank decide alike: all_reduce the value that the condition tests, or issue the collective "
      "on both paths."},
 
+    {decision_by_count, 0,
+     "Run that code on every rank, from one count: register callbacks and hooks on all ranks, and restore "
+     "the count on all of them when resuming."},
+
     {skipped_collective, 0,
      "Issue that collective on every rank, with zeros or padding where a rank has nothing to add. Look for "
      "an early return, or an empty loop, on the way to it."},
+
+    {skipped_item, 0,
+     "Every rank must pass the same tensors, in one order. Sort their names, and pass zeros for one that a "
+     "rank lacks, such as a gradient that is None."},
+    {empty_backward, 0,
+     "Keep the loss attached to the model, and the last backward of a step outside no_sync. To ignore a "
+     "batch, use `output.nan_to_num().sum() * 0` in place of a new tensor, or skip it on every rank."},
+    {passed_over, 0,
+     "Issue that collective on every rank. Look for an exception that is caught, or an early return, on the "
+     "way to it."},
 
     {dropped_batch, kLightning,
      "Do not return None from training_step on one rank alone. Agree with "

@@ -23,6 +23,12 @@ enum class Pattern : std::uint8_t {
   group_order,
   stale_optimizer,
   uneven_microbatches,
+  // These have a fix of their own, and are reported under the name of one above.
+  left_inner_loop_early,
+  decision_by_count,
+  skipped_item,
+  empty_backward,
+  passed_over,
 };
 
 // Sets the finding's pattern and advice. `traits` are a rank's, and tell which frameworks the job uses.

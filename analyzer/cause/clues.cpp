@@ -9,6 +9,7 @@
 #include <ranges>
 #include <sstream>
 
+#include "analyzer/cause/handled.hpp"
 #include "analyzer/words.hpp"
 
 namespace doctor {
@@ -114,6 +115,7 @@ void add_clues(const Situation& situation, Finding& finding) {
     std::ranges::copy(clues | std::views::take(kMaxOfASort), std::back_inserter(finding.clues));
   };
   add(gpu_faults(situation));
+  if (finding.kind == FindingKind::missing_rank) add(dead_threads(situation.job, finding));
   const bool below_the_job = finding.kind == FindingKind::transport_stall ||
                              (finding.kind == FindingKind::startup && finding.culprit_ranks.empty());
   if (below_the_job) {

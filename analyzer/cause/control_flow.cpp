@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <ranges>
 
 #include "analyzer/cause/advice.hpp"
@@ -152,6 +153,13 @@ std::vector<Statement> conditions_of(const View& view) {
   for (const auto* statements : {&view.beside, &view.within, &view.guards})
     std::ranges::remove_copy_if(*statements, std::back_inserter(conditions), &Statement::is_loop);
   if (has_a_twin(view)) std::erase_if(conditions, [](const Statement& one) { return one.tests_the_rank(); });
+  // The other side may have yet to decide one that it is in the midst of testing.
+  const auto is_being_tested = [&](const Statement& one) {
+    return std::ranges::any_of(frames_of(view.other), [&](const Frame& frame) {
+      return frame.file == one.file && frame.line == one.block.line;
+    });
+  };
+  if (!std::ranges::all_of(conditions, is_being_tested)) std::erase_if(conditions, is_being_tested);
   return conditions;
 }
 
@@ -167,13 +175,22 @@ std::string sentence_on_conditions(const View& view) {
                      conditions.size() > kMostQuoted ? ", or at another on the way" : "");
 }
 
+Cause decision_of(const View& view) {
+  if (!std::ranges::all_of(conditions_of(view), &Statement::only_counts_steps))
+    return {Pattern::local_decision, sentence_on_conditions(view)};
+  return {
+      Pattern::decision_by_count,
+      sentence_on_conditions(view) +
+          " Only a count is tested there, so the ranks count differently, or not all of them run that code."};
+}
+
 std::optional<Cause> took_a_branch(const View& view) {
   if (!view.in_sight || view.beside.empty() || view.beside[0].is_loop()) return std::nullopt;
   // A rank that is still in the step before has yet to come to the branch.
   const Operation* theirs = view.other.one.operation;
   if (theirs != nullptr && theirs->label && theirs->step < step_of(view.own)) return std::nullopt;
   if (conditions_of(view).empty()) return std::nullopt;
-  return Cause{Pattern::local_decision, sentence_on_conditions(view)};
+  return decision_of(view);
 }
 
 // The other side is in the midst of training, so a loop on this side's way, as over callbacks, is not one
@@ -184,10 +201,31 @@ std::optional<Cause> decided_further_in(const View& view) {
     return std::nullopt;
   std::optional<Cause> routine = keeps_to_the_routine(view);
   if (!routine && is_in_each_step(view.own)) return std::nullopt;
-  if (!routine || !conditions[0].is_guard)
-    return Cause{Pattern::local_decision, sentence_on_conditions(view)};
+  if (!routine || !conditions[0].is_guard) return decision_of(view);
   routine->sentence += ' ' + sentence_on_conditions(view);
   return routine;
+}
+
+// As a loop over metrics does. The sides were last together in it, so the other has left no loop further out.
+std::optional<Cause> goes_round_within_a_step(const View& view) {
+  const Operation* op = view.own.one.operation;
+  if (op == nullptr || op->label || view.own.one.rank->steps == 0) return std::nullopt;
+  const auto met = last_meeting(view.own.one, *view.other.one.rank);
+  if (!met || met->own.step != op->step || met->theirs.site() != op->site()) return std::nullopt;
+  if (view.other.one.operation != nullptr) {
+    const auto theirs = last_meeting(view.other.one, *view.own.one.rank);
+    if (theirs && theirs->theirs.id > met->own.id) return std::nullopt;
+  }
+  for (const auto* statements : {&view.within, &view.beside}) {
+    const auto loop =
+        std::find_if(statements->rbegin(), statements->rend(), std::mem_fn(&Statement::is_loop));
+    if (loop == statements->rend()) continue;
+    return Cause{Pattern::left_inner_loop_early,
+                 fmt::format("{} round the loop {} more often than {}.", ranks_that(view.own.ranks, "went"),
+                             loop->quoted(), name_ranks(view.other.ranks)),
+                 op};
+  }
+  return std::nullopt;
 }
 
 std::optional<Cause> is_still_in_a_loop(const View& view) {
@@ -219,15 +257,34 @@ std::optional<Cause> is_still_training(const View& view) {
                            name_ranks(view.own.ranks))};
 }
 
+// As for one at the end of each epoch, which is too seldom for leaving it out to break a routine.
+std::optional<Cause> was_passed_over(const View& view) {
+  const Operation* op = view.own.one.operation;
+  if (op == nullptr || op->label || is_in_each_step(view.own) || !is_in_each_step(view.other) ||
+      step_of(view.own) != step_of(view.other) || is_new_to_the_other(view))
+    return std::nullopt;
+  // A side that comes here before its usual time has left its loop early instead.
+  std::vector<std::uint32_t> steps{0};
+  for (const Operation& old : view.own.one.rank->history) {
+    if (old.site() == op->site() && old.id < op->id && old.step != steps.back()) steps.push_back(old.step);
+  }
+  if (steps.size() < 2 || op->step - steps.back() != steps.back() - steps.end()[-2]) return std::nullopt;
+  return Cause{Pattern::passed_over,
+               fmt::format("{} without the {} that all had issued at step {}.",
+                           ranks_that(view.other.ranks, "went on training"), name_of(op->kind), steps.back()),
+               op};
+}
+
 bool syncs_buffers(const Operation* op) {
   return op->kind == OpKind::broadcast && op->label && *op->label == Label{"inference"} && op->stack &&
          !op->stack->caller;
 }
 
 // The surest first.
-constexpr std::array kRules{ran_out_of_data,    under_a_rank_test,    logged_alone,
-                            ran_more_forwards,  took_a_branch,        decided_further_in,
-                            is_still_in_a_loop, keeps_to_the_routine, is_still_training};
+constexpr std::array kRules{ran_out_of_data,          under_a_rank_test,  logged_alone,
+                            ran_more_forwards,        took_a_branch,      decided_further_in,
+                            goes_round_within_a_step, is_still_in_a_loop, keeps_to_the_routine,
+                            was_passed_over,          is_still_training};
 
 // The line of a helper that is called from many places says little by itself.
 void add_calls(const View& view, Finding& finding) {

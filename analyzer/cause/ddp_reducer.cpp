@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <ranges>
-#include <utility>
 
 #include "analyzer/cause/advice.hpp"
 #include "analyzer/diagnose/situation.hpp"
@@ -61,13 +60,7 @@ void explain_unreduced(const Job& job, Finding& finding) {
       "{} no gradient to {} in the backward of step {}, so DDP never reduced that bucket.",
       everyone ? "Every rank gave" : ranks_that(ranks, "gave"), list_names(first->text), first->step);
   advise(Pattern::unused_parameter, job.rank(ranks[0])->traits, finding);
-  if (everyone) return;
-  finding.headline = fmt::format("{} at step {}.", ranks_that(ranks, "diverged"), first->step);
-  for (const int rank : std::exchange(finding.culprit_ranks, ranks)) finding.waiting_ranks.push_back(rank);
-  std::erase_if(finding.waiting_ranks, [&](int rank) { return std::ranges::binary_search(ranks, rank); });
-  std::ranges::sort(finding.waiting_ranks);
-  std::ranges::stable_partition(
-      finding.sides, [&](const Side& side) { return std::ranges::binary_search(ranks, side.ranks[0]); });
+  if (!everyone) blame_instead(ranks, finding);
 }
 
 void explain_ready_twice(const Job& job, Finding& finding) {

@@ -23,10 +23,7 @@ bool is_among(const auto& names, const std::string& name) {
 }
 
 Retry after_death(const Rank& rank) {
-  if (rank.exception) {
-    if (is_among(kErrorsOfProgram, rank.exception->type)) return Retry::futile;
-    return is_among(kErrorsOfNetwork, rank.exception->type) ? Retry::may_help : Retry::unknown;
-  }
+  if (rank.exception) return after_exception(rank.exception->type);
   if (rank.oom_killed) return Retry::unknown;
   if (rank.signal == SIGKILL || rank.signal == SIGTERM) return Retry::may_help;
   return rank.exit_code == 0 ? Retry::futile : Retry::unknown;
@@ -41,8 +38,14 @@ const Rank* one_that_died(const Situation& situation, const Finding& finding) {
 
 }  // namespace
 
+Retry after_exception(const std::string& type) {
+  if (is_among(kErrorsOfProgram, type)) return Retry::futile;
+  return is_among(kErrorsOfNetwork, type) ? Retry::may_help : Retry::unknown;
+}
+
 Retry judge_retry(const Situation& situation, const Finding& finding) {
   using enum FindingKind;
+  if (finding.pattern == "collective_in_handler") return finding.retry;  // that of its exception
   if (is_known_mistake(finding.pattern)) return Retry::futile;
   if (is_among(kAccidents, finding.pattern) || finding.kind == transport_stall) return Retry::may_help;
   if (finding.kind == rank_died) {

@@ -82,6 +82,18 @@ bool Statement::is_alike_on_every_rank() const {
   });
 }
 
+bool Statement::only_counts_steps() const {
+  const auto is_periodic = [](const std::string& clause) {
+    return has_any(clause, {"%"}) && has_any(clause, {"step", "epoch", "iter"});
+  };
+  const auto is_past_the_start = [](const std::string& clause) {
+    return has_any(clause, {"step>0", "epoch>0", "iter>0", "iteration>0"});
+  };
+  std::vector<std::string> clauses = clauses_of(block.text);
+  std::erase_if(clauses, is_past_the_start);
+  return !clauses.empty() && std::ranges::all_of(clauses, is_periodic);
+}
+
 std::string Statement::quoted() const {
   return fmt::format("`{}` ({}:{})", block.text, short_path(file), block.line);
 }

@@ -27,6 +27,8 @@ struct Statement {
   [[nodiscard]] bool admits_rank_0_alone() const;
   // It tests only the size of the job, its command line and the like.
   [[nodiscard]] bool is_alike_on_every_rank() const;
+  // As `if step % 100 == 0` does.
+  [[nodiscard]] bool only_counts_steps() const;
   [[nodiscard]] std::string quoted() const;
 };
 

@@ -9,6 +9,7 @@
 #include "analyzer/cause/control_flow.hpp"
 #include "analyzer/cause/dropped_batch.hpp"
 #include "analyzer/cause/microbatches.hpp"
+#include "analyzer/cause/one_line.hpp"
 #include "analyzer/cause/skipped_module.hpp"
 #include "analyzer/cause/slip.hpp"
 #include "analyzer/compatibility.hpp"
@@ -254,8 +255,9 @@ void explain_origin(const Situation& situation, const Conflict& conflict, const 
         a.position + 1, name_group(*conflict.group), conflict.position + 1);
   }
   if (in_different_collectives(conflict)) {
-    if (explain_by_microbatches(path_of(origin, own), path_of(origin, peer), finding) || a.site() == b.site())
-      return;
+    if (explain_by_microbatches(path_of(origin, own), path_of(origin, peer), finding)) return;
+    if (a.site() == b.site())
+      return explain_by_an_empty_backward(path_of(origin, own), path_of(origin, peer), finding);
     const std::vector<int> at_fault =
         explain_paths(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
     if (!finding.culprit_ranks.empty() || at_fault.empty() || has_unseen_voter(situation.job, conflict))
@@ -268,6 +270,8 @@ void explain_origin(const Situation& situation, const Conflict& conflict, const 
     // Whether trl made the call matters of this gather alone.
     const Traits of_job = origin.parties[own].rank->traits & ~trait::kInsideTrl;
     advise(Pattern::unpadded_gather, of_job | (a.stack ? a.stack->traits : 0), finding);
+  } else if (a.kind == OpKind::all_reduce || a.kind == OpKind::reduce) {
+    explain_by_items(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "analyzer/cause/dropped_batch.hpp"
 #include "analyzer/cause/left_out.hpp"
 #include "analyzer/cause/microbatches.hpp"
+#include "analyzer/cause/one_line.hpp"
 #include "analyzer/cause/slip.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/routine.hpp"
@@ -213,9 +214,9 @@ void explain_leaving(const Situation& situation, const Suspect& stayer, const st
     finding.summary += fmt::format(
         " The ranks had parted at collective {}, and from there on each paired with the wrong one.",
         own.position + 1);
-    if (explain_by_microbatches(gone, here, finding) ||
-        gone.one.operation->site() == here.one.operation->site())
-      return;
+    if (explain_by_microbatches(gone, here, finding)) return;
+    if (gone.one.operation->site() == here.one.operation->site())
+      return explain_by_an_empty_backward(gone, here, finding);
   } else if (finding.culprit_ranks == left && have_left_out(job, left, stayer)) {
     return explain_left_out(left, op, finding);
   }

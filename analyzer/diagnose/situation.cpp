@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/safe_text.hpp"
 #include "analyzer/thresholds.hpp"
@@ -84,6 +85,15 @@ void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks
              caller_of(wait.operation->stack));
     finding.blocked_step = std::max<std::uint64_t>(finding.blocked_step.value_or(0), wait.operation->step);
   }
+}
+
+void blame_instead(const std::vector<int>& ranks, Finding& finding) {
+  const auto is_named = [&](int rank) { return std::ranges::binary_search(ranks, rank); };
+  finding.headline = fmt::format("{} at step {}.", ranks_that(ranks, "diverged"), finding.step.value_or(0));
+  for (const int rank : std::exchange(finding.culprit_ranks, ranks)) finding.waiting_ranks.push_back(rank);
+  std::erase_if(finding.waiting_ranks, is_named);
+  std::ranges::sort(finding.waiting_ranks);
+  std::ranges::stable_partition(finding.sides, [&](const Side& side) { return is_named(side.ranks[0]); });
 }
 
 bool grade_stall(const Situation& situation, Finding& finding) {

@@ -150,6 +150,7 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
       rank.parameters.try_emplace(entry.id, Parameter{.name = fields.text("name"),
                                                       .orphan = fields.number("orphan") != 0,
                                                       .frozen = fields.number("frozen") != 0,
+                                                      .unknown_to_ddp = fields.number("unknown_to_ddp") != 0,
                                                       .optimizer = fields.number<std::uint64_t>("optimizer"),
                                                       .elements = fields.number<std::uint64_t>("elements"),
                                                       .shard = fields.text("shard"),
@@ -160,7 +161,7 @@ void Catalog::add_entry(const ring::Entry& entry, Rank& rank) {
     case EntryKind::remark:
       if (!remarks_.insert(entry.id).second) break;
       rank.remarks.push_back({fields.text("topic"), fields.text("text"), fields.number<std::uint64_t>("step"),
-                              stack(fields.number("stack"))});
+                              stack(fields.number("stack")), stack(fields.number("raised_at"))});
       break;
     case EntryKind::exception:
       rank.exception = {Time(fields.number<std::int64_t>("time")), fields.text("type"),

@@ -12,6 +12,11 @@ CASES = {
     "validates_on_rank_0": (2, 0, 15, "rank_only_collective", "call the model's .module"),
     "splits_one_batch": (3, 1, 3, "uneven_microbatches", "rank 1 ran more micro-batches"),
     "skips_a_batch_after_a_probe": (3, 2, 12, "dropped_batch", "Rank 2 skipped a batch at step 12"),
+    "has_another_meter": (3, 1, 10, "left_loop_early", "Rank 1 went round the loop `for _ in meters:`"),
+    "registers_a_callback_on_rank_0": (3, 0, 4, "local_decision", "register callbacks and hooks on all"),
+    "swallows_an_error": (3, 2, 10, "skipped_collective", "an exception that is caught"),
+    "replaces_a_loss": (3, 1, 7, "skipped_collective", "the backward of rank 1 reduced nothing"),
+    "lacks_a_gradient": (3, 1, 5, "skipped_collective", "`if parameter.grad is not None:`"),
     "samples_on_rank_0_of_a_mesh": (4, 0, 6, "rank_only_collective", "`if step == 5 and is_main_process():`"),
     "logs_on_the_last_stage": (2, 1, 5, "local_decision", "`if losses and step == 4:`"),
     "stops_on_the_last_stage": (2, 1, 5, "left_loop_early", "Every stage must take every step"),
@@ -21,8 +26,28 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_the_rank_the_step_and_the_cause_are_named(doctor, name):
     ranks, culprit, step, pattern, words = CASES[name]
-    assert doctor.run(forked(ranks, JOBS / "parts_ways.py", name), "--on-hang=abort") in (1, 124)
+    # Ranks that have slipped also drift, which is a second finding if the monitor looks in time.
+    flags = ["--on-hang=abort", "--fingerprints=off"]
+    assert doctor.run(forked(ranks, JOBS / "parts_ways.py", name), *flags) in (1, 124)
     for report in (doctor.report(), doctor.analyze()):
         assert_finding(report, culprit_ranks=[culprit], step=step, pattern=pattern)
         finding = report["findings"][0]
         assert words in " ".join([finding["summary"], finding["advice"], *finding["clues"]])
+
+
+def test_an_exception_that_a_barrier_keeps_from_being_printed_is_named(either):
+    doctor = either
+    assert doctor.run(forked(2, JOBS / "parts_ways.py", "cleans_up_after_an_error"), "--on-hang=abort") == 124
+    for report in (doctor.report(), doctor.analyze()):
+        assert_finding(report, culprit_ranks=[1], step=7, pattern="collective_in_handler")
+        finding = report["findings"][0]
+        assert "Rank 1 raised `ValueError: bad sample`" in finding["summary"]
+        assert finding["location"]["text"] == 'raise ValueError("bad sample")'
+
+
+def test_the_thread_that_an_absent_rank_has_lost_is_named(doctor):
+    job = forked(2, JOBS / "parts_ways.py", "loses_its_prefetcher")
+    assert doctor.run(job, "--on-hang=abort", "--stall-timeout=2") == 124
+    assert_finding(doctor.report(), kind="missing_rank", culprit_ranks=[1])
+    assert "it raised `ValueError: bad sample`" in doctor.report()["findings"][0]["clues"][0]
+    assert 'raise ValueError("bad sample")' in doctor.stderr

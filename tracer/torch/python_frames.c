@@ -2,8 +2,8 @@
  *
  * The kernel runs with the GIL released, and taking it back costs milliseconds beside a busy thread and
  * can deadlock under DDP's mutex. It need not: a thread's frames cannot change while that thread is
- * here, they keep their code objects alive, and the fields we read never change. Nothing below
- * allocates or counts a reference. The layouts come from the job's own Python headers. */
+ * here, they keep their code objects alive, and the fields we read never change. Nothing that runs
+ * there allocates or counts a reference. The layouts come from the job's own Python headers. */
 #define Py_BUILD_CORE 1
 #include <Python.h>
 
@@ -54,6 +54,29 @@ int read_python_frames(struct python_frame* frames, int limit) {
   }
 #endif
   return count;
+}
+
+static PyObject* on_exception;
+
+/* Needs the GIL. */
+__attribute__((visibility("default"))) void nccl_doctor_on_exception(PyObject* function) {
+  on_exception = Py_NewRef(function);
+}
+
+static int call_on_exception(void* function) {
+  PyObject* result = PyObject_CallNoArgs(function);
+  Py_XDECREF(result);
+  return result ? 0 : -1; /* a signal's handler may have raised */
+}
+
+/* Another thread may hold the exception too, and change it, so it is left to be read under the GIL. */
+void mention_exception_in_hand(void) {
+  for (_PyErr_StackItem* item = PyGILState_GetThisThreadState()->exc_info; item; item = item->previous_item) {
+    if (on_exception && item->exc_value && item->exc_value != Py_None) {
+      Py_AddPendingCall(call_on_exception, on_exception);
+      return;
+    }
+  }
 }
 
 /* Python's own encoders allocate, which needs the GIL. */

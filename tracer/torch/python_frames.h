@@ -19,6 +19,10 @@ int read_python_frames(struct python_frame* frames, int limit);
 /* The frame's catalog entry. Returns its length, which is less than `size`. */
 size_t describe_python_frame(const struct python_frame* frame, char* text, size_t size);
 
+/* If the calling thread is in an `except` or `finally` block with an exception in hand, has Python's main
+ * thread call the function that was given to nccl_doctor_on_exception, before its next instruction. */
+void mention_exception_in_hand(void);
+
 #ifdef __cplusplus
 }
 #endif

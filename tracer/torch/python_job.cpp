@@ -30,6 +30,8 @@ std::uint32_t intern_call_stack() {
   for (const python_frame& frame : frames) key = (std::rotl(key, 27) ^ frame.key) * 0x9e3779b97f4a7c15;
   if (const std::uint32_t known = nccl_doctor_lookup(key)) return known;
 
+  // Python compiles a `finally` block twice, so the path of an exception through it is a new stack too.
+  mention_exception_in_hand();
   std::string text = "frames=";
   for (const python_frame& frame : frames) {
     const std::uint32_t id = intern_frame(frame);

@@ -86,6 +86,65 @@ def differs_when_a_late_optimizer_begins():
     train(model, sgd(net[2].parameters()), steps=10)
 
 
+def unfreeze_at_step_10(wrap, add):
+    net[0].requires_grad_(False)
+    model, optimizer = DDP(net), sgd((net[2] if add else net).parameters())
+    train(model, optimizer, steps=10)
+    net[0].requires_grad_(True)
+    if add:
+        optimizer.add_param_group({"params": net[0].parameters()})
+    if wrap:
+        del model
+        model = DDP(net)
+    train(model, optimizer)
+
+
+def unfreezes_a_layer():
+    unfreeze_at_step_10(wrap=False, add=False)
+
+
+def adds_a_parameter_group():
+    unfreeze_at_step_10(wrap=False, add=True)
+
+
+def unfreezes_and_wraps_again():
+    unfreeze_at_step_10(wrap=True, add=True)
+
+
+def skips_a_step_on_one_rank():
+    model, optimizer = DDP(net), sgd(net.parameters())
+    for step in range(24):
+        optimizer.zero_grad()
+        loss_of(model).backward()
+        if (rank, step) != (1, 5):
+            optimizer.step()
+
+
+def search_on_rank_0(optimizer):
+    if rank == 0:
+        saved = {name: value.clone() for name, value in net.state_dict().items()}
+        train(net, optimizer, steps=6)
+        net.load_state_dict(saved)
+
+
+def searches_with_another_optimizer_first():
+    model = DDP(net)
+    search_on_rank_0(sgd(net.parameters()))
+    train(model, sgd(net.parameters()))
+
+
+def drifts_after_a_search():
+    model = DDP(net)
+    search_on_rank_0(sgd(net.parameters()))
+    train(model, sgd(net.parameters()), lambda step: step >= 5 and clip_on_rank_1(step))
+
+
+def searches_with_its_one_optimizer():
+    model, optimizer = DDP(net), sgd(net.parameters())
+    search_on_rank_0(optimizer)
+    train(model, optimizer)
+
+
 def stops_learning():
     optimizer = sgd(net.parameters())
     train(DDP(net), optimizer, lambda step: step >= 20 and optimizer.zero_grad())

@@ -1,6 +1,9 @@
 """Trainings whose ranks part in a helper, a callback or a library. The argument names one."""
 
+import contextlib
+import queue
 import sys
+import threading
 
 import torch
 import torch.distributed as dist
@@ -118,6 +121,79 @@ def skips_a_batch_after_a_probe():
 
     del net[1]
     train(lambda model, batch, step: (rank, step) != (2, 12) and learn(model, batch, step), after_epoch=probe)
+
+
+def has_another_meter():
+    def sync(meters):
+        for _ in meters:
+            synchronize()
+
+    train(after_epoch=lambda _, epoch: sync(["loss", "lr", "aux"][: 2 + ((rank, epoch) == (1, 1))]))
+
+
+def registers_a_callback_on_rank_0():
+    def save(step):
+        if step % 4 == 0:
+            synchronize()
+
+    train(callbacks=[save] * is_main_process())
+
+
+def swallows_an_error():
+    def evaluate(epoch):
+        if (rank, epoch) == (2, 1):
+            raise OSError("cannot read the image")
+        synchronize()
+
+    def after_epoch(_, epoch):
+        with contextlib.suppress(OSError):
+            evaluate(epoch)
+
+    train(after_epoch=after_epoch)
+
+
+def replaces_a_loss():
+    def learn_if_finite(model, batch, step):
+        loss = model(batch).sum()
+        (torch.zeros((), requires_grad=True) if (rank, step) == (1, 7) else loss).backward()
+        return True
+
+    del net[1]
+    train(learn_if_finite)
+
+
+def lacks_a_gradient():
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+    for step, batch in enumerate(batches(12)):
+        optimizer.zero_grad()
+        net[2](net[0](batch) if (rank, step) == (1, 5) else net[:2](batch)).sum().backward()
+        for parameter in net.parameters():
+            if parameter.grad is not None:
+                dist.all_reduce(parameter.grad)
+        optimizer.step()
+
+
+def check_sample(step):
+    if (rank, step) == (1, 7):
+        raise ValueError("bad sample")
+
+
+def cleans_up_after_an_error():
+    try:
+        train(callbacks=[check_sample])
+    finally:
+        synchronize()
+
+
+def loses_its_prefetcher():
+    def prefetch():
+        for step in range(1, 16):
+            check_sample(step)
+            ready.put(step)
+
+    ready = queue.Queue()
+    threading.Thread(target=prefetch).start()
+    train(callbacks=[lambda _: ready.get()])
 
 
 def samples_on_rank_0_of_a_mesh():

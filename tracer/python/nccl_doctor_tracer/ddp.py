@@ -13,11 +13,13 @@ from .remarks import remark
 
 # A job that runs two backwards for one forward leaves the reducer waiting in between, every step.
 MAX_UNREDUCED_REMARKS = 3
+FEWEST_OWN_STEPS = 3
 
 
 @dataclass
 class _State:
     ddp: "weakref.ref[Any]"
+    reduced: set[int]  # the ids of the parameters that its reducer was given
     armed: bool = False  # the next backward is to reduce the gradients
     forwards: int = 0  # since the last optimizer step
     synced_forwards: int = 0
@@ -27,15 +29,22 @@ class _State:
 
 # By the wrapper's id. Going through a WeakKeyDictionary would be a fifth of what a step costs.
 _states: dict[int, _State] = {}
+_own_steps = 0  # in a row, with no forward through any wrapper
+_own_steps_remarks_left = 16
 
 
 def wrappers() -> list[Any]:
     return [ddp for state in list(_states.values()) if hasattr(ddp := state.ddp(), "reducer")]
 
 
+def reduces(ddp: Any, parameter: torch.Tensor) -> bool:
+    return id(parameter) in _states[id(ddp)].reduced
+
+
 def _created(ddp: Any, *_: object) -> None:
     key = id(ddp)
-    _states[key] = _State(weakref.ref(ddp, lambda _: _states.pop(key, None)))
+    reduced = {id(parameter) for parameter in ddp.module.parameters() if parameter.requires_grad}
+    _states[key] = _State(weakref.ref(ddp, lambda _: _states.pop(key, None)), reduced)
     if getattr(ddp, "find_unused_parameters", False):
         remark("find_unused_parameters")
 
@@ -77,12 +86,19 @@ def _check_reductions() -> None:
 
 def note_step() -> None:
     """Copies may differ by design, until they are averaged, if the job keeps DDP from reducing."""
+    global _own_steps, _own_steps_remarks_left
+    _own_steps += 1
     for state in list(_states.values()):
+        if state.forwards:
+            _own_steps = 0
         unsynced = state.forwards > 0 and state.synced_forwards == 0
         if not state.said_local_steps and (unsynced or getattr(state.ddp(), "_comm_hooks", None)):
             state.said_local_steps = True
             remark("no_sync" if unsynced else "comm_hook")
         state.forwards = state.synced_forwards = 0
+    if _own_steps == FEWEST_OWN_STEPS and _states and _own_steps_remarks_left:
+        _own_steps_remarks_left -= 1
+        remark("own_steps")
 
 
 def watch_ddp() -> None:

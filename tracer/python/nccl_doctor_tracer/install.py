@@ -3,7 +3,7 @@
 import functools
 import os
 
-from . import ddp, dynamo, exits, native, phases, steps, threads
+from . import ddp, dynamo, exits, handled, native, phases, steps, threads
 
 
 @functools.cache
@@ -21,5 +21,6 @@ def install_hooks() -> str:
     steps.count_steps()
     exits.record_immediate_exits()
     threads.watch_threads()
+    handled.record_dead_threads()
     dynamo.hide_from_compiler()
     return tracer

@@ -31,9 +31,11 @@ def kernel_path(torch: Path) -> Path:
 
 
 def load(kernel: Path) -> bool:
-    from . import ring
+    from . import handled, ring
 
-    ctypes.PyDLL(str(kernel)).nccl_doctor_add_builtins(ctypes.py_object(ring))
+    with_gil = ctypes.PyDLL(str(kernel))
+    with_gil.nccl_doctor_add_builtins(ctypes.py_object(ring))
+    with_gil.nccl_doctor_on_exception(ctypes.py_object(handled.note_exception_in_hand))
     register = ctypes.CDLL(str(kernel)).nccl_doctor_register_kernels
     register.restype = ctypes.c_bool
     return bool(register())

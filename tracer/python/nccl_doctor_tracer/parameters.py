@@ -66,10 +66,12 @@ def _replicas_under_ddp() -> dict[int, Fields]:
     for wrapper in ddp.wrappers():
         members = as_runs(sorted(dist.get_process_group_ranks(wrapper.process_group)))
         for name, parameter in wrapper.module.named_parameters():
-            ignored = name in wrapper.parameters_to_ignore
-            declared[id(parameter)] = (
-                {"declared_by": "local"} if ignored else {"declared_by": "ddp", "replicas": members}
-            )
+            fields: Fields = {"declared_by": "ddp", "replicas": members}
+            if name in wrapper.parameters_to_ignore:
+                fields = {"declared_by": "local"}
+            elif parameter.requires_grad and not ddp.reduces(wrapper, parameter):
+                fields["unknown_to_ddp"] = 1
+            declared[id(parameter)] = fields
     return declared
 
 

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from . import ring, waits
+from .handled import note_exception_in_hand
 from .harmless import harmless
 from .operators import OPERATORS, describe_peer_sizes, describe_tensor, tensors_of
 from .stacks import intern_stack
@@ -19,6 +20,7 @@ BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 META = torch._C.DispatchKey.Meta
 
 _libraries: list[torch.library.Library] = []  # a kernel is registered for as long as its library lives
+_stacks_in_handlers: set[int] = set()
 
 
 class Kernel:
@@ -69,6 +71,9 @@ class Kernel:
         on_device = not own[0].is_cpu
         backend, entry = divmod(ring.find_group(group._id(), on_device), 1 << 32)
         call = ring.Call(kind=self._kind, group=entry, stack=intern_stack(caller))
+        if sys.exc_info()[1] is not None and call.stack not in _stacks_in_handlers:
+            _stacks_in_handlers.add(call.stack)
+            note_exception_in_hand()
         call.flags = (OpFlag.GLOO if backend == Backend.GLOO else 0) | (OpFlag.DETACHED if on_device else 0)
         # PyTorch 2.9 gives Python no way to read the operator.
         if self._reduction and arguments[self._reduction]._has_method("op"):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import parameters, ring, values
-from .series import Sample, Series
+from .series import Sample, Series, is_sampled_by_all
 from .stacks import intern_stack
 from .vocabulary import Entry, SampleFlag
 
@@ -37,6 +37,7 @@ class Sampler:
         self.series: Series | None = None
         self._stack = stack
         self._homes = homes
+        self._trainable: set[int] = set()  # ids, of which some may not be watched
         # Of each watched parameter.
         self._ids: list[int] = []
         self._elements: list[int] = []
@@ -46,8 +47,9 @@ class Sampler:
     def choose(self, optimizer: Any) -> None:
         held = parameters.held_by(optimizer)
         chosen = [
-            parameter for parameter in held if parameter.requires_grad or parameter.grad is not None
+            one for one in held if one.requires_grad or one.grad is not None or id(one) in self._trainable
         ] or held
+        self._trainable = set(map(id, chosen))
         chosen = chosen[:: len(chosen) // (MAX_PARAMETERS + 1) + 1]
         origin = (self._stack, list(self._homes.values()))
         earlier = [one for one in _numbered if self._stack and self._homes and one.origin == origin]
@@ -80,11 +82,21 @@ class Sampler:
                 sampler.series = None
         self.series = series
 
+    def _has_grown(self, held: dict[int, torch.Tensor]) -> bool:
+        """With layers that were unfrozen or added, it starts a new series, as another optimizer would."""
+        if len(held) == len(self._trainable) or len(_numbered) >= MAX_OPTIMIZERS:
+            return False
+        return any(held[key].requires_grad for key in held.keys() - self._trainable)
+
     def sample(self, optimizer: Any, series: Series) -> None:
         """It takes none if the optimizer holds other tensors than it did, as DeepSpeed's does by turns."""
         started, update = time.perf_counter(), series.advance()
         held = {id(parameter): parameter for parameter in parameters.held_by(optimizer)}
         watched = [held[key] for key in self._ids if key in held]
+        if len(watched) == len(self._ids) and is_sampled_by_all(update) and self._has_grown(held):
+            unwritten.pop(id(optimizer), None)
+            self.choose(optimizer)
+            return
         tensors = parameters.local_tensors(watched)
         if id(optimizer) in unwritten or [tensor.numel() for tensor in tensors] != self._elements:
             return

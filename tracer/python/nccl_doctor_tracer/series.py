@@ -27,6 +27,11 @@ def _spacing_after(update: int) -> int:
     return max((1 << update.bit_length()) // (8 if update < 32 else 4), 1)
 
 
+def is_sampled_by_all(update: int) -> bool:
+    """Whatever a rank's budget."""
+    return update % _spacing_after(update) == 0
+
+
 class Series:
     """It can outlive its optimizer. The first `readable` of its `entries` have their values read."""
 
