@@ -127,6 +127,9 @@ Judgement judge(const Activity& activity, std::span<const Frame> callees, const 
   if (plain.first == spinning) return plain;
   if (calls(thread, "c10d::TCPStore::") || calls(thread, "c10d::FileStore::"))
     return {waiting_on_store, "waiting on the store"};
+  if (!activity.location && passes_through(callees, "multiprocessing/synchronize.py", "wait") &&
+      passes_through(callees, "elastic/multiprocessing/api.py", "_wrap"))
+    return {has_returned, "done with the function that was launched"};
   return wait_in(callees).value_or(plain);
 }
 

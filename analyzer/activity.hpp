@@ -17,6 +17,7 @@ enum class Doing : std::uint8_t {
   waiting_for_thread,  // to end, or to deliver through a queue or a future
   waiting_for_child,
   waiting_on_store,
+  has_returned,  // from the function that a launcher gave it, which keeps the process until all have
   making_progress,
   spinning,
   sleeping,

@@ -112,6 +112,11 @@ std::pair<std::string, std::string> rule_for(const Activity& activity) {
           "Check that some rank sets that key before it enters the collective, and that the store's host "
           "answers.",
           "store_wait"};
+    case has_returned:
+      return {
+          "Every rank must issue every collective before it returns. Look for an early stop, or a loop whose "
+          "length differs between ranks.",
+          ""};
     case waiting_for_thread:
     case waiting_for_child:
       return {"Check that what should deliver is still alive, and give the wait a timeout.", ""};

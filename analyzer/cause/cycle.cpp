@@ -79,6 +79,24 @@ bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle
   return false;
 }
 
+bool explain_by_a_condition(const Situation& situation, const std::vector<int>& cycle, Finding& finding) {
+  const Path culprits{finding.culprit_ranks, waiter(situation, finding.culprit_ranks[0])};
+  for (const int rank : cycle | std::views::take(kMostWalks)) {
+    const Path other{{rank}, waiter(situation, rank)};
+    const Operation& awaited = *other.one.operation;
+    if (std::ranges::count(main_wait(situation.waits.at(rank)).need->absent, culprits.ranks[0]) == 0 ||
+        !is_collective(awaited.kind) || !is_in_each_step({{}, {culprits.one.rank, &awaited}}))
+      continue;
+    Finding decided = finding;
+    explain_paths(other, culprits, situation.run.sources, decided);
+    finding.lines = decided.lines;
+    if (decided.pattern != "local_decision") return false;
+    finding = std::move(decided);
+    return true;
+  }
+  return false;
+}
+
 void explain_by_a_detour(const Situation& situation, Finding& finding) {
   const Path culprits{finding.culprit_ranks, waiter(situation, finding.culprit_ranks[0])};
   if (!is_collective(culprits.one.operation->kind) || is_in_each_step(culprits)) return;

@@ -9,6 +9,10 @@ namespace doctor {
 // blocked. It names the culprits, unless the finding names others. Returns whether it applies.
 bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
 
+// For culprits that are needed in a collective of each step, which stands under a condition. Returns whether
+// it applies.
+bool explain_by_a_condition(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
+
 // For culprits that have come to a collective, while the ranks that it needs send and receive as in each
 // step.
 void explain_by_a_detour(const Situation& situation, Finding& finding);

@@ -230,7 +230,8 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
     advise(Pattern::skipped_collective, 0, finding);
   } else if (const Operation* left_out = singled_out ? left_out_by(situation, blamed, core) : nullptr) {
     explain_left_out(blamed.ranks, *left_out, finding);
-  } else if (!(proven && explain_by_a_slip(situation, cycle, finding)) && singled_out) {
+  } else if (!(proven && explain_by_a_slip(situation, cycle, finding)) && singled_out &&
+             !explain_by_a_condition(situation, cycle, finding)) {
     explain_by_a_detour(situation, finding);
   }
   return {finding};

@@ -17,6 +17,7 @@ CASES = {
     "swallows_an_error": (3, 2, 10, "skipped_collective", "an exception that is caught"),
     "replaces_a_loss": (3, 1, 7, "skipped_collective", "the backward of rank 1 reduced nothing"),
     "lacks_a_gradient": (3, 1, 5, "skipped_collective", "`if parameter.grad is not None:`"),
+    "has_no_positives": (4, 3, 6, "local_decision", "Rank 2 entered `if positives > 0:`"),
     "samples_on_rank_0_of_a_mesh": (4, 0, 6, "rank_only_collective", "`if step == 5 and is_main_process():`"),
     "logs_on_the_last_stage": (2, 1, 5, "local_decision", "`if losses and step == 4:`"),
     "stops_on_the_last_stage": (2, 1, 5, "left_loop_early", "Every stage must take every step"),
@@ -51,3 +52,10 @@ def test_the_thread_that_an_absent_rank_has_lost_is_named(doctor):
     assert_finding(doctor.report(), kind="missing_rank", culprit_ranks=[1])
     assert "it raised `ValueError: bad sample`" in doctor.report()["findings"][0]["clues"][0]
     assert 'raise ValueError("bad sample")' in doctor.stderr
+
+
+def test_a_rank_that_its_launcher_keeps_is_said_to_have_returned(doctor):
+    job = forked(2, JOBS / "parts_ways.py", "returns_early")
+    assert doctor.run(job, "--on-hang=abort", "--stall-timeout=2") == 124
+    assert_finding(doctor.report(), kind="missing_rank", culprit_ranks=[1], step=7)
+    assert "Rank 1 is done with the function that was launched" in doctor.stderr

@@ -173,6 +173,22 @@ def lacks_a_gradient():
         optimizer.step()
 
 
+def has_no_positives():
+    groups = [dist.new_group([0, 1]), dist.new_group([2, 3])]
+
+    def learn_and_count(model, batch, step):
+        positives = 0 if (rank, step) == (3, 6) else 2
+        if positives > 0:
+            dist.all_reduce(torch.ones(1), group=groups[rank // 2])
+        return learn(model, batch, step)
+
+    train(learn_and_count)
+
+
+def returns_early():
+    train(callbacks=[lambda step: (rank, step) == (1, 7) and sys.exit(0)])
+
+
 def check_sample(step):
     if (rank, step) == (1, 7):
         raise ValueError("bad sample")
