@@ -73,7 +73,7 @@ std::vector<Finding> diagnose(const Situation& situation) {
     if (const auto halting = std::ranges::find_if(findings, halts_job, &Finding::effect);
         halting != findings.end()) {
       explain_by_reducer(situation.job, *halting);
-      explain_by_a_handler(situation, *halting);
+      explain_by_a_handler(situation.job, *halting);
       add_clues(situation, *halting);
       break;
     }
@@ -207,7 +207,7 @@ void remember(const std::vector<Finding>& earlier, const RunFacts& run, std::vec
     if (old.effect == Effect::wrong_data && old.certainty == Certainty::proven) {
       put_down_to_a_cause(findings, old);
       if (same == findings.end()) kept.push_back(old);
-      if (same != findings.end() && old.step < same->step) *same = old;
+      if (same != findings.end() && old.step < same->step && !old.resolved && !same->resolved) *same = old;
       continue;
     }
     // A stall that gave way to another finding was an early view of it, and did not end.
@@ -249,7 +249,7 @@ Report analyze(const Evidence& evidence, const std::vector<Finding>& earlier) {
     const Situation situation(job, evidence.run);
     for (Finding& finding : diagnose(situation)) {
       finding.job = index;
-      finding.resolved = job.restarted && finding.effect != Effect::wrong_data;
+      finding.resolved = finding.resolved || (job.restarted && finding.effect != Effect::wrong_data);
       report.findings.push_back(std::move(finding));
     }
     summarize_ranks(job, index++, report);

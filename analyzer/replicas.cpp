@@ -23,14 +23,20 @@ std::set<std::uint64_t> common_origins(const Job& job) {
   return common.value_or(std::set<std::uint64_t>{});
 }
 
-// Their own numbers will not do, as one rank may have another optimizer first, such as a probe's.
+// Their own numbers will not do, as one rank may have another optimizer first, such as a probe's. Or it may
+// have stepped with this one before DDP was built, from when it has a new number.
 std::map<std::uint64_t, std::uint64_t> name_optimizers(const Rank& rank,
                                                        const std::set<std::uint64_t>& common) {
+  std::set<std::uint64_t> under_ddp;
+  for (const Parameter& parameter : rank.parameters | std::views::values) {
+    if (parameter.declared_by == "ddp") under_ddp.insert(parameter.optimizer);
+  }
   std::map<std::uint64_t, std::uint64_t> names;
   std::map<std::uint64_t, int> counts;
   for (const Parameter& parameter : rank.parameters | std::views::values) {
     if (names.contains(parameter.optimizer)) continue;
-    const std::uint64_t origin = common.contains(built_by(parameter)) ? built_by(parameter) : 0;
+    const std::uint64_t origin = hash_of(common.contains(built_by(parameter)) ? built_by(parameter) : 0,
+                                         under_ddp.contains(parameter.optimizer));
     names[parameter.optimizer] = hash_of(origin, counts[origin]++);
   }
   return names;
@@ -83,11 +89,11 @@ std::vector<Replicas> find_replicas(const Job& job) {
   });
   // A drift is dated by the first copy's steps, and a rank that trained a probe has counted more.
   for (Replicas& set : sets) {
-    const auto began = [](const Copy& copy) {
-      const ParameterSample& first = copy.parameter->samples[0];
-      return std::int64_t{first.step} - first.update;
+    const auto other_steps = [](const Copy& copy) {
+      const ParameterSample& last = copy.parameter->samples.back();
+      return std::int64_t{last.step} - last.update;
     };
-    const auto earliest = std::ranges::min_element(set.copies, {}, began);
+    const auto earliest = std::ranges::min_element(set.copies, {}, other_steps);
     std::ranges::rotate(set.copies.begin(), earliest, earliest + 1);
   }
   return sets;

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <ranges>
 
 #include "analyzer/cause/advice.hpp"
@@ -216,16 +215,16 @@ std::optional<Cause> goes_round_within_a_step(const View& view) {
     const auto theirs = last_meeting(view.other.one, *view.own.one.rank);
     if (theirs && theirs->theirs.id > met->own.id) return std::nullopt;
   }
-  for (const auto* statements : {&view.within, &view.beside}) {
-    const auto loop =
-        std::find_if(statements->rbegin(), statements->rend(), std::mem_fn(&Statement::is_loop));
-    if (loop == statements->rend()) continue;
-    return Cause{Pattern::left_inner_loop_early,
-                 fmt::format("{} round the loop {} more often than {}.", ranks_that(view.own.ranks, "went"),
-                             loop->quoted(), name_ranks(view.other.ranks)),
-                 op};
+  std::optional<Statement> innermost;
+  for (const auto* statements : {&view.beside, &view.within}) {
+    for (const Statement& loop : *statements | std::views::filter(&Statement::is_loop)) innermost = loop;
   }
-  return std::nullopt;
+  if (view.comprehension) innermost = view.comprehension;
+  if (!innermost) return std::nullopt;
+  return Cause{Pattern::left_inner_loop_early,
+               fmt::format("{} round the loop {} more often than {}.", ranks_that(view.own.ranks, "went"),
+                           innermost->quoted(), name_ranks(view.other.ranks)),
+               op};
 }
 
 std::optional<Cause> is_still_in_a_loop(const View& view) {

@@ -5,78 +5,100 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/cause/advice.hpp"
 #include "analyzer/cause/retry.hpp"
+#include "analyzer/diagnose/situation.hpp"
 #include "analyzer/frames.hpp"
 #include "analyzer/words.hpp"
 
 namespace doctor {
 namespace {
 
+struct Raised {
+  std::string text;  // its type, and its message after a colon
+  std::optional<Frame> at;
+  bool uncaught = false;
+
+  [[nodiscard]] std::string type() const { return text.substr(0, text.find(':')); }
+  [[nodiscard]] std::string deed() const {
+    return fmt::format("raised `{}`{}", text,
+                       at ? fmt::format(" at {}:{}", short_path(at->file), at->line) : "");
+  }
+};
+
 // The remark is made a moment after the operation is issued, so the library's frames may have changed.
-const Remark* handled_during(const Rank& rank, const Operation* op) {
-  if (op == nullptr || !op->stack || op->stack->users.empty()) return nullptr;
+bool is_of_the_line(const Remark& remark, const Operation& op) {
+  return remark.topic == "handling" && remark.stack && op.stack && !op.stack->users.empty() &&
+         remark.stack->users == op.stack->users;
+}
+
+std::optional<Raised> raised_before(const Job& job, const Rank& rank, const Operation& op) {
+  const auto is_of_this_call = [&](const Remark& remark) {
+    return remark.step == op.step && is_of_the_line(remark, op);
+  };
+  const auto remark = std::ranges::find_if(rank.remarks, is_of_this_call);
+  const bool is_dying = rank.exception && rank.exception->time <= op.issued;
+  if (remark == rank.remarks.end() && !is_dying) return std::nullopt;
   // After a failed operation, the exception is most likely that failure.
   const auto failed_before = [&](const Operation& old) {
-    return old.id < op->id && old.outcome == Outcome::failed;
+    return old.id < op.id && old.outcome == Outcome::failed;
   };
-  for (const Remark& remark : rank.remarks | std::views::reverse) {
-    if (remark.topic == "handling" && remark.step == op->step && remark.stack &&
-        remark.stack->users == op->stack->users)
-      return std::ranges::any_of(rank.history, failed_before) ? nullptr : &remark;
+  if (std::ranges::any_of(rank.history, failed_before)) return std::nullopt;
+  if (is_dying) {
+    const std::string& message = rank.exception->message;
+    return Raised{
+        rank.exception->type + (message.empty() ? "" : ": ") + message.substr(0, message.find('\n')),
+        location_of(rank.exception->stack), true};
   }
-  return nullptr;
+  // A handler that every rank has been through is a part of the job's routine.
+  const auto has_been_there = [&](const Rank* other) {
+    return std::ranges::any_of(other->remarks,
+                               [&](const Remark& theirs) { return is_of_the_line(theirs, op); });
+  };
+  if (std::ranges::all_of(job.ranks | std::views::values, has_been_there)) return std::nullopt;
+  return Raised{remark->text, location_of(remark->raised_at)};
 }
 
-std::map<int, const Operation*> operations_in(const Situation& situation, const Finding& finding) {
-  std::map<int, const Operation*> operations;
-  for (const auto& [rank, involved] : finding.operations) {
-    if (const Rank* known = situation.job.rank(rank))
-      operations[rank] = find_operation(*known, involved.diverged);
+void advise_on(const Raised& raised, Finding& finding) {
+  const std::string type = raised.type();
+  finding.pattern = "collective_in_handler";
+  finding.retry =
+      raised.text == "SystemExit" || raised.text == "SystemExit: 0" ? Retry::futile : after_exception(type);
+  if (type == "SystemExit" || type == "KeyboardInterrupt" || type == "SignalException") {
+    finding.advice = "No rank may stop by itself. Set a flag, all_reduce it at each step, and stop together.";
+    return;
   }
-  return operations;
-}
-
-std::string raised(const Remark& remark) {
-  const std::optional<Frame> place = location_of(remark.raised_at);
-  return fmt::format("raised `{}`{}", remark.text,
-                     place ? fmt::format(" at {}:{}", short_path(place->file), place->line) : "");
+  finding.advice =
+      "Fix that exception, and keep collectives out of `except`, `finally` and atexit code. A rank that "
+      "exits "
+      "lets the launcher end the rest. To recover instead, all_reduce a flag after the `try`, and let all "
+      "ranks act on it.";
 }
 
 }  // namespace
 
-void explain_by_a_handler(const Situation& situation, Finding& finding) {
+void explain_by_a_handler(const Job& job, Finding& finding) {
   if (finding.kind != FindingKind::collective_mismatch && finding.kind != FindingKind::deadlock) return;
-  const auto operations = operations_in(situation, finding);
   std::vector<int> ranks;
-  const Remark* first = nullptr;
-  for (const auto& [rank, op] : operations) {
-    const Remark* remark = handled_during(*situation.job.rank(rank), op);
-    if (remark == nullptr) continue;
-    ranks.push_back(rank);
-    if (first == nullptr) first = remark;
+  std::optional<std::pair<Raised, const Operation*>> first;
+  for (const auto& [number, involved] : finding.operations) {
+    const Rank* rank = job.rank(number);
+    const Operation* op = rank != nullptr ? find_operation(*rank, involved.diverged) : nullptr;
+    const std::optional<Raised> raised = op != nullptr ? raised_before(job, *rank, *op) : std::nullopt;
+    if (!raised) continue;
+    ranks.push_back(number);
+    if (!first) first.emplace(*raised, op);
   }
-  if (first == nullptr || ranks.size() == operations.size()) return;
-  // A handler that every rank has been through is a part of the job's routine.
-  const auto has_handled_it = [&](const Rank* rank) {
-    return std::ranges::any_of(rank->remarks, [&](const Remark& remark) {
-      return remark.topic == first->topic && remark.stack && remark.stack->users == first->stack->users;
-    });
-  };
-  if (std::ranges::all_of(situation.job.ranks | std::views::values, has_handled_it)) return;
+  if (!first || job.in_hindsight || ranks.size() == finding.operations.size()) return;
 
-  finding.step = first->step;
-  if (const auto place = location_of(first->raised_at)) finding.location = place;
-  finding.summary = fmt::format("Rank {} {}, and issued the {} while handling that.", ranks[0],
-                                raised(*first), name_of(operations.at(ranks[0])->kind));
+  const auto& [raised, op] = *first;
+  finding.step = op->step;
+  if (raised.at) finding.location = raised.at;
+  finding.summary =
+      fmt::format("Rank {} {}, and issued the {} {}.", ranks[0], raised.deed(), name_of(op->kind),
+                  raised.uncaught ? "on its way out" : "while handling that");
   if (ranks.size() > 1)
     finding.summary += ' ' + ranks_that({ranks.begin() + 1, ranks.end()}, "got there by an exception too.");
-  finding.pattern = "collective_in_handler";
-  finding.advice =
-      "Fix that exception, and keep collectives out of `except` and `finally` blocks. A rank that exits lets "
-      "the launcher end the rest. To recover instead, all_reduce a flag after the block, and let all ranks "
-      "act on it.";
-  finding.retry = after_exception(first->text.substr(0, first->text.find(':')));
+  advise_on(raised, finding);
   blame_instead(ranks, finding);
 }
 
@@ -85,7 +107,7 @@ std::vector<std::string> dead_threads(const Job& job, const Finding& finding) {
   const Remark* remark = rank != nullptr ? find_remark(*rank, "thread_died") : nullptr;
   if (remark == nullptr) return {};
   return {fmt::format("A thread of rank {} ended in step {}: it {}.", rank->number(), remark->step,
-                      raised(*remark))};
+                      Raised{remark->text, location_of(remark->raised_at)}.deed())};
 }
 
 }  // namespace doctor

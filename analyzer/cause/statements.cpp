@@ -122,6 +122,8 @@ View view_of(const Path& own, const Path& other, const Sources& sources) {
     const SourceLine* source = find_source(sources, *frame);
     if (source == nullptr) continue;
     if (frame == parted) view.in_sight = their_source != nullptr && their_frame->function == frame->function;
+    if (source->text.find(" in ", source->text.find(" for ")) != std::string::npos)
+      view.comprehension = Statement{frame->file, {frame->line, source->text}};
     for (const SourceLine::Block& block : source->blocks | std::views::reverse)
       add({frame->file, block}, frame == parted ? view.beside : view.within);
     for (const SourceLine::Block& guard : source->guards | std::views::reverse)

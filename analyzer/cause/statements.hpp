@@ -42,7 +42,8 @@ struct View {
   std::vector<Frame> calls;       // from that function inward
   std::vector<Statement> beside;  // in that function, around this side's line
   std::vector<Statement> within;  // in the functions that it calls from there
-  std::vector<Statement> guards;  // in any of those
+  std::optional<Statement> comprehension;  // the innermost of those calls that is made from one
+  std::vector<Statement> guards;           // in any of those
 };
 
 View view_of(const Path& own, const Path& other, const Sources& sources);

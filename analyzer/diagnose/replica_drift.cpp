@@ -77,6 +77,23 @@ void keep_unexplained(const std::vector<Drift>& in_step, std::vector<Drift>& dri
   });
 }
 
+// As after a search for a learning rate, or steps before DDP was built: the parameter starts again, from its
+// old values or under DDP, and its copies stay equal.
+bool was_undone(const Drift& drift, const std::vector<Drift>& in_step) {
+  const Parameter& parameter = drift.set->parameter();
+  if (drift.set->declared && find_remark(*drift.set->copies[0].rank, "own_steps") == nullptr) return false;
+  return std::ranges::any_of(in_step, [&](const Drift& later) {
+    const Parameter& again = later.set->parameter();
+    if (again.elements != parameter.elements || again.samples[0].step <= drift.latest->step) return false;
+    const Fingerprint& now = later.latest->fingerprint;
+    const bool put_back =
+        now.first_hash == drift.latest->fingerprint.first_hash && now.hash != now.first_hash;
+    const bool wrapped =
+        !drift.set->declared && built_by(again) == built_by(parameter) && again.name == parameter.name;
+    return (put_back || wrapped) && later.set->ranks() == drift.set->ranks();
+  });
+}
+
 // The ranks whose copy is not the one that most have.
 std::vector<int> minority_of(const Drift& drift) {
   std::map<std::uint64_t, std::size_t> votes;
@@ -132,6 +149,16 @@ std::vector<Finding> diagnose_replica_drift(const Situation& situation) {
   }
   if (!drifts.empty()) keep_unexplained(in_step, drifts);
   if (drifts.empty()) return {};
+  // Most jobs have no parameter that begins after another's last sample, and so nothing to search.
+  const auto latest_step = [](const Drift& drift) { return drift.latest->step; };
+  std::erase_if(in_step, [ended = std::ranges::min(drifts | std::views::transform(latest_step))](
+                             const Drift& same) { return same.set->parameter().samples[0].step <= ended; });
+  const auto is_undone = [&](const Drift& drift) { return was_undone(drift, in_step); };
+  const bool resolved = std::ranges::all_of(drifts, is_undone);
+  // A proven finding is remembered until it is said to be resolved.
+  std::erase_if(drifts,
+                [&](const Drift& drift) { return resolved ? !drift.set->declared : is_undone(drift); });
+  if (drifts.empty()) return {};
 
   const Drift& first = *std::ranges::min_element(drifts, {}, [](const Drift& drift) {
     return std::tuple(!drift.set->declared, drift.differed->step, drift.differed->update);
@@ -145,6 +172,7 @@ std::vector<Finding> diagnose_replica_drift(const Situation& situation) {
                   .severity = proven ? Severity::error : Severity::warning,
                   .certainty = proven ? Certainty::proven : Certainty::suspected,
                   .effect = Effect::wrong_data,
+                  .resolved = resolved,
                   .culprit_ranks = first.set->declared ? minority_of(first) : std::vector<int>{},
                   .step = first.step(),
                   .parameter = first.set->parameter().name,

@@ -65,7 +65,7 @@ std::string resolution_of(const Finding& finding) {
   if (finding.kind == FindingKind::straggler)
     return ranks_that(finding.culprit_ranks, "is no longer late.", "are no longer late.");
   if (finding.kind == FindingKind::replica_drift)
-    return "The copies that had drifted apart are being averaged.";
+    return "The copies that had drifted apart have been averaged, or put back.";
   if (finding.kind == FindingKind::no_learning) return "The optimizer's parameters now get gradients.";
   if (finding.effect == Effect::crash || finding.certainty == Certainty::proven) {
     return "The job was restarted after this: " + finding.headline;

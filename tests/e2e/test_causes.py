@@ -1,7 +1,7 @@
 """The cause is found in code that is arranged as real code is, with helpers, guards and callbacks."""
 
 import pytest
-from harness import JOBS, assert_finding, forked
+from harness import JOBS, assert_finding, forked, torchrun
 
 # The ranks, the culprit, the step, the pattern, and words of the report.
 CASES = {
@@ -18,6 +18,11 @@ CASES = {
     "replaces_a_loss": (3, 1, 7, "skipped_collective", "the backward of rank 1 reduced nothing"),
     "lacks_a_gradient": (3, 1, 5, "skipped_collective", "`if parameter.grad is not None:`"),
     "has_no_positives": (4, 3, 6, "local_decision", "Rank 2 entered `if positives > 0:`"),
+    "has_another_metric": (3, 2, 6, "left_loop_early", "round the loop `return [synchronize() for _ in"),
+    "exits_through_a_cleanup": (2, 1, 7, "collective_in_handler", "stop together"),
+    "cleans_up_in_two_parts": (3, 1, 7, "collective_in_handler", "ValueError: bad sample"),
+    "trains_in_a_handler": (2, 0, 15, "rank_only_collective", "`if rank == 0:`"),
+    "breaks_out_of_a_generator": (3, 1, 4, "local_decision", "`if (rank, step) == (1, 4):`"),
     "samples_on_rank_0_of_a_mesh": (4, 0, 6, "rank_only_collective", "`if step == 5 and is_main_process():`"),
     "logs_on_the_last_stage": (2, 1, 5, "local_decision", "`if losses and step == 4:`"),
     "stops_on_the_last_stage": (2, 1, 5, "left_loop_early", "Every stage must take every step"),
@@ -44,6 +49,17 @@ def test_an_exception_that_a_barrier_keeps_from_being_printed_is_named(either):
         finding = report["findings"][0]
         assert "Rank 1 raised `ValueError: bad sample`" in finding["summary"]
         assert finding["location"]["text"] == 'raise ValueError("bad sample")'
+
+
+def test_an_exception_before_a_barrier_at_exit_is_named(doctor):
+    assert doctor.run(torchrun(2, JOBS / "parts_ways.py", "cleans_up_at_exit"), "--on-hang=abort") == 124
+    assert_finding(doctor.report(), culprit_ranks=[1], step=7, pattern="collective_in_handler")
+    assert "Rank 1 raised `ValueError: bad sample`" in doctor.report()["findings"][0]["summary"]
+
+
+def test_an_exception_in_hand_is_recorded_without_running_its_code(either):
+    assert either.run(forked(2, JOBS / "parts_ways.py", "recovers_from_an_error_that_cannot_be_printed")) == 0
+    either.assert_healthy()
 
 
 def test_the_thread_that_an_absent_rank_has_lost_is_named(doctor):

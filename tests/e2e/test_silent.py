@@ -28,6 +28,8 @@ FAULTS = {
     "skips_a_step_on_one_rank": (3, DRIFT | {"culprit_ranks": [1], "step": 5}, "on every rank or on none"),
     "drifts_after_a_search": (3, DRIFT | ON_RANK_1 | {"step": 5}, "local clip"),
     "searches_with_its_one_optimizer": (2, DRIFT | {"severity": "warning", "culprit_ranks": [0]}, "put back"),
+    "drifts_after_a_search_before_ddp": (3, DRIFT | ON_RANK_1 | {"step": 5}, "local clip"),
+    "replaces_the_head_and_wraps_again": (2, NO_LEARNING | {"parameter": "2.weight", "step": 5}, "Build the"),
     "stops_learning": (2, {"kind": "no_learning", "severity": "error", "step": 23}, "zero_grad"),
     "forgets_to_reduce_one": (2, DRIFT | {"severity": "warning", "parameter": "2.weight"}, "all_reduce"),
     "zeroes_before_the_step": (2, NO_LEARNING | {"pattern": None}, "zero_grad"),
@@ -59,6 +61,7 @@ SOUND = {
     "tries_a_step_on_one_rank": 2,
     "searches_with_another_optimizer_first": 2,
     "unfreezes_and_wraps_again": 2,
+    "warms_up_before_ddp": 2,
     "steps_with_a_closure": 2,
     "accumulates_and_is_pickled": 2,
 }
@@ -84,6 +87,12 @@ def test_sound_trainings_that_look_alike_raise_no_alarm(doctor):
     assert seen.isdisjoint({"replica_drift", "no_learning"})
     doctor.assert_healthy()
     assert doctor.report()["ranks"][-1]["job"] == len(SOUND) - 1
+
+
+def test_a_drift_that_is_undone_is_resolved(doctor):
+    assert doctor.run(forked(2, JOBS / "learns.py", "searches_on_every_rank")) == 0
+    doctor.assert_healthy()
+    assert "have been averaged, or put back" in doctor.stderr
 
 
 def test_a_fingerprint_is_of_the_values_however_they_lie_in_memory(doctor):

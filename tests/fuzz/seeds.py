@@ -38,9 +38,9 @@ def sections(trace):
 
 
 def runs():
-    for dump in (ROOT / "tests/dumps").glob("*/"):
-        run = (dump / "run.json").read_bytes()
-        traces = [trace.read_bytes() for trace in dump.glob("*.trace")]
+    for facts in (ROOT / "tests/dumps").rglob("run.json"):
+        run = facts.read_bytes()
+        traces = [trace.read_bytes() for trace in facts.parent.glob("*.trace")]
         yield b"FILE".join([run, *traces])
         yield b"FILE".join([run, *(b"SECTION".join(sections(trace)) for trace in traces)])
 

@@ -1,5 +1,6 @@
 """Small trainings that never block. The argument names one; some are sound, and some only seem so."""
 
+import gc
 import pickle
 import sys
 import time
@@ -143,6 +144,35 @@ def searches_with_its_one_optimizer():
     model, optimizer = DDP(net), sgd(net.parameters())
     search_on_rank_0(optimizer)
     train(model, optimizer)
+
+
+def drifts_after_a_search_before_ddp():
+    optimizer = sgd(net.parameters())
+    search_on_rank_0(optimizer)
+    train(DDP(net), optimizer, lambda step: step >= 5 and clip_on_rank_1(step))
+
+
+def warms_up_before_ddp():
+    optimizer = sgd(net.parameters())
+    train(net, optimizer, steps=6)
+    train(DDP(net), optimizer)
+
+
+def searches_on_every_rank():
+    model, saved = DDP(net), {name: value.clone() for name, value in net.state_dict().items()}
+    train(net, sgd(net.parameters()), steps=6)
+    net.load_state_dict(saved)
+    train(model, sgd(net.parameters()))
+
+
+def replaces_the_head_and_wraps_again():
+    model = DDP(net)
+    optimizer = sgd(net.parameters())
+    train(model, optimizer, steps=5)
+    del model
+    gc.collect()
+    net[2] = nn.Linear(6, 3)
+    train(DDP(net), optimizer)
 
 
 def stops_learning():

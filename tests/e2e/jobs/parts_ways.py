@@ -1,6 +1,8 @@
 """Trainings whose ranks part in a helper, a callback or a library. The argument names one."""
 
+import atexit
 import contextlib
+import os
 import queue
 import sys
 import threading
@@ -198,6 +200,66 @@ def cleans_up_after_an_error():
     try:
         train(callbacks=[check_sample])
     finally:
+        synchronize()
+
+
+def cleans_up_in_two_parts():
+    try:
+        train(callbacks=[check_sample, lambda _: synchronize()])
+    finally:
+        synchronize()
+        dist.barrier()
+
+
+def cleans_up_at_exit():
+    atexit.register(synchronize)
+    train(callbacks=[check_sample])
+
+
+def exits_through_a_cleanup():
+    try:
+        train(callbacks=[lambda step: (rank, step) == (1, 7) and sys.exit()])
+    finally:
+        synchronize()
+
+
+def trains_in_a_handler():
+    try:
+        torch.load("no checkpoint")
+    except FileNotFoundError:
+        validates_on_rank_0()
+
+
+def breaks_out_of_a_generator():
+    def steps():
+        try:
+            yield from range(12)
+        finally:
+            synchronize()
+
+    model, optimizer = DDP(net), torch.optim.SGD(net.parameters(), lr=0.01)
+    for step in steps():
+        if (rank, step) == (1, 4):
+            break
+        learn(model, torch.randn(4, 4), step)
+        optimizer.step()
+
+
+def has_another_metric():
+    def log(step):
+        return [synchronize() for _ in range(2 + ((rank, step) == (2, 6)))]
+
+    train(callbacks=[log])
+
+
+def recovers_from_an_error_that_cannot_be_printed():
+    class Unprintable(Exception):
+        def __str__(self):
+            os.abort()
+
+    try:
+        raise Unprintable
+    except Unprintable:
         synchronize()
 
 

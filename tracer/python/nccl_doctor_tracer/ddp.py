@@ -2,6 +2,7 @@
 
 import re
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,7 @@ class _State:
 
 # By the wrapper's id. Going through a WeakKeyDictionary would be a fifth of what a step costs.
 _states: dict[int, _State] = {}
+after_creation: list[Callable[[set[int]], None]] = []  # each is given `_State.reduced`
 _own_steps = 0  # in a row, with no forward through any wrapper
 _own_steps_remarks_left = 16
 
@@ -47,6 +49,8 @@ def _created(ddp: Any, *_: object) -> None:
     _states[key] = _State(weakref.ref(ddp, lambda _: _states.pop(key, None)), reduced)
     if getattr(ddp, "find_unused_parameters", False):
         remark("find_unused_parameters")
+    for hook in after_creation:
+        hook(reduced)
 
 
 def _begin_forward(ddp: Any, *_: object) -> None:

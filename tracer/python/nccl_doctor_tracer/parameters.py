@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from . import ddp, modules
 from .groups import as_runs
@@ -28,7 +29,9 @@ def held_by(optimizer: Any) -> list[torch.Tensor]:
 def find_homes(parameters: list[torch.Tensor]) -> dict[int, Home]:
     wanted = set(map(id, parameters))
     homes: dict[int, Home] = {}
-    for root in modules.roots() if wanted else ():
+    for outermost in modules.roots() if wanted else ():
+        # The model may outlive its wrapper.
+        root = outermost.module if isinstance(outermost, DistributedDataParallel) else outermost
         for name, parameter in torch.nn.Module.named_parameters(root):
             if id(parameter) in wanted:
                 homes.setdefault(id(parameter), Home(weakref.ref(root), modules.plain_name(name)))

@@ -35,6 +35,7 @@ class Sampler:
         self.optimizer = weakref.ref(optimizer, functools.partial(_forget, id(optimizer)))
         self.has_stepped = False
         self.series: Series | None = None
+        self.under_ddp = False
         self._stack = stack
         self._homes = homes
         self._trainable: set[int] = set()  # ids, of which some may not be watched
@@ -58,6 +59,7 @@ class Sampler:
         tensors = parameters.local_tensors(chosen)
         device = tensors[0].device if tensors[0].is_cuda else torch.device("cpu")
         described = parameters.describe(optimizer, chosen, self._homes)
+        self.under_ddp = any(fields.get("declared_by") == "ddp" for fields in described)
         for tensor, fields in zip(tensors, described, strict=True):
             fields |= {"elements": tensor.numel(), "stack": self._stack}
         unreadable = [not values.is_readable(tensor, device) for tensor in tensors]
@@ -74,6 +76,11 @@ class Sampler:
             entries = [ring.add_entry(Entry.PARAMETER, one | number, dispensable=True) for one in described]
             self.series = Series([entries[place] for place in order], unreadable.count(False))
             _numbered.append(_Numbered(origin, (described, unreadable), self.series))
+
+    def start_again(self, optimizer: Any) -> None:
+        if len(_numbered) < MAX_OPTIMIZERS:
+            unwritten.pop(id(optimizer), None)
+            self.choose(optimizer)
 
     def _take_over(self, series: Series) -> None:
         """An optimizer that is built again, as at each epoch, carries on where the last one stopped."""
@@ -94,8 +101,7 @@ class Sampler:
         held = {id(parameter): parameter for parameter in parameters.held_by(optimizer)}
         watched = [held[key] for key in self._ids if key in held]
         if len(watched) == len(self._ids) and is_sampled_by_all(update) and self._has_grown(held):
-            unwritten.pop(id(optimizer), None)
-            self.choose(optimizer)
+            self.start_again(optimizer)
             return
         tensors = parameters.local_tensors(watched)
         if id(optimizer) in unwritten or [tensor.numel() for tensor in tensors] != self._elements:
@@ -159,6 +165,16 @@ def note_new_optimizer(optimizer: Any) -> None:
     if len(_samplers) < MAX_OPTIMIZERS:
         homes = parameters.find_homes(parameters.held_by(optimizer))
         _samplers[id(optimizer)] = Sampler(optimizer, intern_stack(sys._getframe(1)), homes)
+
+
+def note_new_copies(reduced: set[int]) -> None:
+    """DDP has been built. An optimizer that has stepped before may have done so on this rank alone."""
+    for sampler in list(_samplers.values()):
+        optimizer = sampler.optimizer()
+        if optimizer is None or sampler.series is None or sampler.under_ddp:
+            continue
+        if not reduced.isdisjoint(map(id, parameters.held_by(optimizer))):
+            sampler.start_again(optimizer)
 
 
 def sampler_of(optimizer: Any) -> Sampler:

@@ -114,4 +114,5 @@ def count_as_one_step(owner: object, name: str) -> None:
 def count_steps() -> None:
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
+    ddp.after_creation.append(samples.note_new_copies)
     phases.watch(Optimizer, "__init__", after=_note_new_optimizer)
