@@ -18,8 +18,10 @@ std::string in_one_line(const Json& json) {
 template <typename Decode>
 auto decoded(const std::string& text, Decode decode) -> std::optional<decltype(decode(Json()))> {
   try {
-    const Json json =
-        Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth <= kMaxDepth; });
+    // Every number is a whole one, and a float that is out of range cannot be converted to that.
+    const Json json = Json::parse(text, [](int depth, Json::parse_event_t, Json& value) {
+      return depth <= kMaxDepth && !value.is_number_float();
+    });
     if (json.at("protocol") != kProtocol) return std::nullopt;
     return decode(json);
   } catch (const Json::exception&) {
