@@ -76,8 +76,9 @@ void add_guards(std::span<const std::string> lines, std::size_t index, SourceLin
 }
 
 void add_decorators(std::span<const std::string> lines, std::size_t index, SourceLine& source) {
-  while (index-- > 0 && code_of(lines[index]).starts_with('@') && source.guards.size() < kMostGuards)
-    source.guards.push_back({static_cast<int>(index) + 1, code_of(lines[index])});
+  for (; index > 0 && code_of(lines[index - 1]).starts_with('@') && source.guards.size() < kMostGuards;
+       --index)
+    source.guards.push_back({static_cast<int>(index), code_of(lines[index - 1])});
 }
 
 }  // namespace
