@@ -55,6 +55,7 @@ SOUND = {
     "shards_and_replicates": 4,
     "starts_a_second_optimizer_late": 2,
     "gives_a_new_head_its_own_optimizer": 2,
+    "adds_a_new_head_beside_another_optimizer": 2,
     "prunes_a_layer": 2,
     "steps_a_dummy_optimizer": 2,
     "trains_one_model_after_another": 2,

@@ -332,6 +332,19 @@ def gives_a_new_head_its_own_optimizer():
     train(DDP(net), optimizer, after_step=lambda _: (second.step(), net[2].zero_grad()))
 
 
+def adds_a_new_head_beside_another_optimizer():
+    of_head, of_body = sgd(net[2].parameters()), sgd(net[0].parameters())
+
+    def step_body(_):
+        of_body.step()
+        of_body.zero_grad()
+
+    train(DDP(net), of_head, after_step=step_body, steps=5)
+    net[2] = nn.Linear(6, 5)
+    of_head.add_param_group({"params": net[2].parameters()})
+    train(DDP(net), of_head, after_step=step_body)
+
+
 def prunes_a_layer():
     optimizer = sgd(net.parameters())
     train(DDP(net), optimizer, steps=5)

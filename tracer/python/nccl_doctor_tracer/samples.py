@@ -62,6 +62,8 @@ class Sampler:
         self.under_ddp = any(fields.get("declared_by") == "ddp" for fields in described)
         for tensor, fields in zip(tensors, described, strict=True):
             fields |= {"elements": tensor.numel(), "stack": self._stack}
+            if self.series is not None:  # it has been handed the replacements, or its samples have told
+                fields["orphan"] = 0
         unreadable = [not values.is_readable(tensor, device) for tensor in tensors]
         order = sorted(range(len(chosen)), key=unreadable.__getitem__)
         self._ids = [id(chosen[place]) for place in order]
