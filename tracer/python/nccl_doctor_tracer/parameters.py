@@ -78,14 +78,14 @@ def _replicas_under_ddp() -> dict[int, Fields]:
     return declared
 
 
-def _orphans(held: list[torch.Tensor], homes: dict[int, Home]) -> set[int]:
+def _orphans(served: set[int], homes: dict[int, Home]) -> set[int]:
     """Those that have left their model, unless they were only pruned from it."""
     orphans: set[int] = set()
     for reference in {id(home.root()): home.root for home in homes.values()}.values():
         if (root := reference()) is None:
             continue
         present = {id(parameter): parameter for parameter in torch.nn.Module.parameters(root)}
-        lacking = present.keys() - set(map(id, held))
+        lacking = present.keys() - served
         if len(lacking) == len(present) or any(present[key].requires_grad for key in lacking):
             orphans |= {key for key, home in homes.items() if home.root() is root and key not in present}
     return orphans
@@ -103,11 +103,13 @@ def superseded(homes: dict[int, Home], held: set[int]) -> set[int]:
     return {key for key, home in homes.items() if (id(home.root()), home.name) in neglected}
 
 
-def describe(optimizer: Any, chosen: list[torch.Tensor], first_homes: dict[int, Home]) -> list[Fields]:
-    """`first_homes` are from when the optimizer was built."""
+def describe(
+    optimizer: Any, chosen: list[torch.Tensor], first_homes: dict[int, Home], served: set[int]
+) -> list[Fields]:
+    """`first_homes` are from when the optimizer was built. `served` are the ids that count as optimized."""
     held = held_by(optimizer)
     homes = find_homes([one for one in held if id(one) not in first_homes]) | first_homes
-    orphans = _orphans(held, first_homes)
+    orphans = _orphans(served, first_homes)
     under_ddp = _replicas_under_ddp()
     described = []
     for index, parameter in enumerate(chosen):

@@ -58,12 +58,12 @@ class Sampler:
             return
         tensors = parameters.local_tensors(chosen)
         device = tensors[0].device if tensors[0].is_cuda else torch.device("cpu")
-        described = parameters.describe(optimizer, chosen, self._homes)
+        # Once training is under way, the rest of the model may well be another optimizer's.
+        served = _held_by_any() if self.series is not None else set(map(id, held))
+        described = parameters.describe(optimizer, chosen, self._homes, served)
         self.under_ddp = any(fields.get("declared_by") == "ddp" for fields in described)
         for tensor, fields in zip(tensors, described, strict=True):
             fields |= {"elements": tensor.numel(), "stack": self._stack}
-            if self.series is not None:  # it has been handed the replacements, or its samples have told
-                fields["orphan"] = 0
         unreadable = [not values.is_readable(tensor, device) for tensor in tensors]
         order = sorted(range(len(chosen)), key=unreadable.__getitem__)
         self._ids = [id(chosen[place]) for place in order]
