@@ -51,7 +51,8 @@ def time_fingerprints(layers: int, steps: int) -> None:
     """Every other turn goes unseen by the sampler, so that the timer's own cost cancels out."""
     step = make_step(layers, 192)
     tracer: Any = sys.modules["nccl_doctor_tracer.steps"]
-    tracer.series.SHARE_OF_TIME /= 2  # it sees half of the steps, and all of the time
+    series: Any = sys.modules["nccl_doctor_tracer.series"]
+    series.SHARE_OF_TIME /= 2  # it sees half of the steps, and all of the time
     in_hooks = 0.0
 
     def timed(hook: Callable[[object], None]) -> Callable[[object], None]:
