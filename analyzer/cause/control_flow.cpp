@@ -162,9 +162,8 @@ std::vector<Statement> conditions_of(const View& view) {
   return conditions;
 }
 
-std::string sentence_on_conditions(const View& view) {
+std::string sentence_on(const std::vector<Statement>& conditions, const View& view) {
   constexpr std::size_t kMostQuoted = 3;
-  const std::vector<Statement> conditions = conditions_of(view);
   std::vector<std::string> deeds;
   for (const Statement& condition : conditions | std::views::take(kMostQuoted))
     deeds.push_back((condition.is_guard ? "got past " : "entered ") + condition.quoted());
@@ -174,12 +173,12 @@ std::string sentence_on_conditions(const View& view) {
                      conditions.size() > kMostQuoted ? ", or at another on the way" : "");
 }
 
-Cause decision_of(const View& view) {
-  if (!std::ranges::all_of(conditions_of(view), &Statement::only_counts_steps))
-    return {Pattern::local_decision, sentence_on_conditions(view)};
+Cause decision_at(const std::vector<Statement>& conditions, const View& view) {
+  if (!std::ranges::all_of(conditions, &Statement::only_counts_steps))
+    return {Pattern::local_decision, sentence_on(conditions, view)};
   return {
       Pattern::decision_by_count,
-      sentence_on_conditions(view) +
+      sentence_on(conditions, view) +
           " Only a count is tested there, so the ranks count differently, or not all of them run that code."};
 }
 
@@ -188,8 +187,9 @@ std::optional<Cause> took_a_branch(const View& view) {
   // A rank that is still in the step before has yet to come to the branch.
   const Operation* theirs = view.other.one.operation;
   if (theirs != nullptr && theirs->label && theirs->step < step_of(view.own)) return std::nullopt;
-  if (conditions_of(view).empty()) return std::nullopt;
-  return decision_of(view);
+  const std::vector<Statement> conditions = conditions_of(view);
+  if (conditions.empty()) return std::nullopt;
+  return decision_at(conditions, view);
 }
 
 // The other side is in the midst of training, so a loop on this side's way, as over callbacks, is not one
@@ -200,8 +200,8 @@ std::optional<Cause> decided_further_in(const View& view) {
     return std::nullopt;
   std::optional<Cause> routine = keeps_to_the_routine(view);
   if (!routine && is_in_each_step(view.own)) return std::nullopt;
-  if (!routine || !conditions[0].is_guard) return decision_of(view);
-  routine->sentence += ' ' + sentence_on_conditions(view);
+  if (!routine || !conditions[0].is_guard) return decision_at(conditions, view);
+  routine->sentence += ' ' + sentence_on(conditions, view);
   return routine;
 }
 

@@ -69,9 +69,8 @@ void advise_on(const Raised& raised, Finding& finding) {
   }
   finding.advice =
       "Fix that exception, and keep collectives out of `except`, `finally` and atexit code. A rank that "
-      "exits "
-      "lets the launcher end the rest. To recover instead, all_reduce a flag after the `try`, and let all "
-      "ranks act on it.";
+      "exits lets the launcher end the rest. To recover instead, all_reduce a flag after the `try`, and let "
+      "all ranks act on it.";
 }
 
 }  // namespace
