@@ -10,13 +10,54 @@ namespace {
 using enum Pattern;
 using namespace trait;
 
-constexpr auto kNames = std::to_array<std::string_view>(
-    {"unpadded_gather",     "uneven_batches",          "left_loop_early",      "unequal_forwards",
-     "skipped_module",      "module_without_gradient", "rank_only_collective", "local_decision",
-     "skipped_collective",  "dropped_batch",           "unused_parameter",     "checkpoint_find_unused",
-     "group_on_some_ranks", "send_recv_order",         "group_order",          "stale_optimizer",
-     "uneven_microbatches", "left_loop_early",         "local_decision",       "skipped_collective",
-     "skipped_collective",  "skipped_collective"});
+// Patterns that share a name differ in their fix alone.
+std::string_view name_in_reports(Pattern pattern) {
+  switch (pattern) {
+    case unpadded_gather:
+      return "unpadded_gather";
+    case uneven_batches:
+      return "uneven_batches";
+    case left_loop_early:
+    case left_inner_loop_early:
+      return "left_loop_early";
+    case unequal_forwards:
+      return "unequal_forwards";
+    case uneven_microbatches:
+      return "uneven_microbatches";
+    case skipped_module:
+      return "skipped_module";
+    case module_without_gradient:
+      return "module_without_gradient";
+    case rank_only_collective:
+      return "rank_only_collective";
+    case local_decision:
+    case decision_by_count:
+      return "local_decision";
+    case skipped_collective:
+    case skipped_item:
+    case empty_backward:
+    case passed_over:
+      return "skipped_collective";
+    case collective_in_handler:
+    case stop_in_handler:
+      return "collective_in_handler";
+    case dropped_batch:
+      return "dropped_batch";
+    case unused_parameter:
+      return "unused_parameter";
+    case checkpoint_find_unused:
+      return "checkpoint_find_unused";
+    case group_on_some_ranks:
+      return "group_on_some_ranks";
+    case send_recv_order:
+      return "send_recv_order";
+    case group_order:
+      return "group_order";
+    case stale_optimizer:
+      return "stale_optimizer";
+  }
+  return {};
+}
 
 struct Fix {
   Pattern pattern;
@@ -155,6 +196,13 @@ constexpr auto kFixes = std::to_array<Fix>({
      "Issue that collective on every rank. Look for an exception that is caught, or an early return, on the "
      "way to it."},
 
+    {collective_in_handler, 0,
+     "Fix that exception, and keep collectives out of `except`, `finally` and atexit code. A rank that "
+     "exits lets the launcher end the rest. To recover instead, all_reduce a flag after the `try`, and let "
+     "all ranks act on it."},
+    {stop_in_handler, 0,
+     "No rank may stop by itself. Set a flag, all_reduce it at each step, and stop together."},
+
     {dropped_batch, kLightning,
      "Do not return None from training_step on one rank alone. Agree with "
      "trainer.strategy.reduce_boolean_decision, and skip on every rank or on none."},
@@ -209,11 +257,11 @@ constexpr auto kFixes = std::to_array<Fix>({
 }  // namespace
 
 bool is_known_mistake(std::string_view pattern) {
-  return std::ranges::count(kNames, pattern) != 0;
+  return std::ranges::any_of(kFixes, [&](const Fix& fix) { return name_in_reports(fix.pattern) == pattern; });
 }
 
 void advise(Pattern pattern, Traits traits, Finding& finding) {
-  finding.pattern = kNames.at(static_cast<std::size_t>(pattern));
+  finding.pattern = name_in_reports(pattern);
   finding.advice = std::ranges::find_if(kFixes, [&](const Fix& fix) {
                      return fix.pattern == pattern && (fix.framework == 0 || (fix.framework & traits) != 0);
                    })->text;

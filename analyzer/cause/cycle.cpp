@@ -71,9 +71,7 @@ bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle
     std::optional<Finding> slipped = with_slip_of(situation, rank, finding);
     if (!slipped) continue;
     finding = std::move(*slipped);
-    finding.culprit_ranks = {rank};
-    std::erase(finding.waiting_ranks, rank);
-    finding.headline = fmt::format("{} at step {}.", ranks_that({rank}, "diverged"), *finding.step);
+    blame_instead({rank}, finding);
     return true;
   }
   return false;

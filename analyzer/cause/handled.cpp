@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analyzer/cause/advice.hpp"
 #include "analyzer/cause/retry.hpp"
 #include "analyzer/diagnose/situation.hpp"
 #include "analyzer/frames.hpp"
@@ -60,17 +61,10 @@ std::optional<Raised> raised_before(const Job& job, const Rank& rank, const Oper
 
 void advise_on(const Raised& raised, Finding& finding) {
   const std::string type = raised.type();
-  finding.pattern = "collective_in_handler";
   finding.retry =
       raised.text == "SystemExit" || raised.text == "SystemExit: 0" ? Retry::futile : after_exception(type);
-  if (type == "SystemExit" || type == "KeyboardInterrupt" || type == "SignalException") {
-    finding.advice = "No rank may stop by itself. Set a flag, all_reduce it at each step, and stop together.";
-    return;
-  }
-  finding.advice =
-      "Fix that exception, and keep collectives out of `except`, `finally` and atexit code. A rank that "
-      "exits lets the launcher end the rest. To recover instead, all_reduce a flag after the `try`, and let "
-      "all ranks act on it.";
+  const bool stops = type == "SystemExit" || type == "KeyboardInterrupt" || type == "SignalException";
+  advise(stops ? Pattern::stop_in_handler : Pattern::collective_in_handler, 0, finding);
 }
 
 }  // namespace

@@ -260,11 +260,8 @@ void explain_origin(const Situation& situation, const Conflict& conflict, const 
       return explain_by_an_empty_backward(path_of(origin, own), path_of(origin, peer), finding);
     const std::vector<int> at_fault =
         explain_paths(path_of(origin, own), path_of(origin, peer), situation.run.sources, finding);
-    if (!finding.culprit_ranks.empty() || at_fault.empty() || has_unseen_voter(situation.job, conflict))
-      return;
-    finding.culprit_ranks = at_fault;
-    finding.headline = fmt::format("{} at step {}.", ranks_that(at_fault, "diverged"), *finding.step);
-    std::erase_if(finding.waiting_ranks, [&](int rank) { return std::ranges::count(at_fault, rank) != 0; });
+    if (finding.culprit_ranks.empty() && !at_fault.empty() && !has_unseen_voter(situation.job, conflict))
+      blame_instead(at_fault, finding);
   } else if ((a.kind == OpKind::all_gather || a.kind == OpKind::gather) && a.count != b.count &&
              a.peer == b.peer) {
     // Whether trl made the call matters of this gather alone.

@@ -94,6 +94,10 @@ struct Blame {
   std::vector<int> ranks;
   const Operation* operation;
   bool went_past = false;  // the operation is one that they left out
+
+  [[nodiscard]] bool singles_out_of(const std::set<int>& core) const {
+    return !ranks.empty() && ranks.size() < core.size();
+  }
 };
 
 // Whether another rank broke its routine to come to the same collective.
@@ -177,6 +181,23 @@ const Operation* left_out_by(const Situation& situation, const Blame& blamed, co
   return nullptr;
 }
 
+// The first cause that fits is given.
+void explain_cycle(const Situation& situation, const Blame& blamed, const std::set<int>& core,
+                   Finding& finding) {
+  if (blamed.went_past) {
+    finding.summary += fmt::format(" {} the {} that the rest of the group is in.",
+                                   ranks_that(blamed.ranks, "went past"), name_of(blamed.operation->kind));
+    return advise(Pattern::skipped_collective, 0, finding);
+  }
+  const bool singled_out = blamed.singles_out_of(core);
+  if (const Operation* left_out = singled_out ? left_out_by(situation, blamed, core) : nullptr)
+    return explain_left_out(blamed.ranks, *left_out, finding);
+  const std::vector<int> cycle(core.begin(), core.end());
+  if (finding.certainty == Certainty::proven && explain_by_a_slip(situation, cycle, finding)) return;
+  if (!singled_out || explain_by_a_condition(situation, cycle, finding)) return;
+  explain_by_a_detour(situation, finding);
+}
+
 }  // namespace
 
 std::vector<Finding> diagnose_deadlock(const Situation& situation) {
@@ -206,9 +227,9 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
   finding.step = blamed.operation->step;
   finding.location = location_of(blamed.operation->stack);
 
-  const bool singled_out = !blamed.ranks.empty() && blamed.ranks.size() < cycle.size();
   finding.headline = fmt::format(
-      "{} at step {}.", singled_out ? ranks_that(blamed.ranks, "diverged") : ranks_that(cycle, "deadlocked"),
+      "{} at step {}.",
+      blamed.singles_out_of(core) ? ranks_that(blamed.ranks, "diverged") : ranks_that(cycle, "deadlocked"),
       *finding.step);
   finding.summary = ranks_that(cycle, "wait for each other in a cycle.");
   if (!proven)
@@ -224,16 +245,7 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
       traits |= stack->traits;
   }
   advise(messages ? Pattern::send_recv_order : Pattern::group_order, traits, finding);
-  if (blamed.went_past) {
-    finding.summary += fmt::format(" {} the {} that the rest of the group is in.",
-                                   ranks_that(blamed.ranks, "went past"), name_of(blamed.operation->kind));
-    advise(Pattern::skipped_collective, 0, finding);
-  } else if (const Operation* left_out = singled_out ? left_out_by(situation, blamed, core) : nullptr) {
-    explain_left_out(blamed.ranks, *left_out, finding);
-  } else if (!(proven && explain_by_a_slip(situation, cycle, finding)) && singled_out &&
-             !explain_by_a_condition(situation, cycle, finding)) {
-    explain_by_a_detour(situation, finding);
-  }
+  explain_cycle(situation, blamed, core, finding);
   return {finding};
 }
 

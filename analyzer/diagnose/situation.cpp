@@ -87,7 +87,8 @@ void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks
   }
 }
 
-void blame_instead(const std::vector<int>& ranks, Finding& finding) {
+void blame_instead(std::vector<int> ranks, Finding& finding) {
+  std::ranges::sort(ranks);
   const auto is_named = [&](int rank) { return std::ranges::binary_search(ranks, rank); };
   finding.headline = fmt::format("{} at step {}.", ranks_that(ranks, "diverged"), finding.step.value_or(0));
   for (const int rank : std::exchange(finding.culprit_ranks, ranks)) finding.waiting_ranks.push_back(rank);

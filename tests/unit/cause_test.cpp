@@ -216,11 +216,12 @@ TEST(SkippedCollective, AStageThatGoesPastOneIsNamedAndNotTheStageThatItThenBloc
 
 TEST(Advice, EveryPatternHasAFixAndAFrameworkGetsItsOwn) {
   Finding finding;
-  for (int pattern = 0; pattern <= static_cast<int>(Pattern::uneven_microbatches); ++pattern) {
+  for (int pattern = 0; pattern <= static_cast<int>(Pattern::stale_optimizer); ++pattern) {
     advise(static_cast<Pattern>(pattern), 0, finding);
     EXPECT_THAT(finding.advice, ::testing::EndsWith("."));
+    EXPECT_TRUE(is_known_mistake(finding.pattern)) << pattern;
   }
-  EXPECT_EQ(finding.pattern, "uneven_microbatches");
+  EXPECT_EQ(finding.pattern, "stale_optimizer");
   advise(Pattern::unused_parameter, trait::kTransformers | trait::kAccelerate, finding);
   EXPECT_THAT(finding.advice, HasSubstr("ddp_find_unused_parameters=True"));
 }
