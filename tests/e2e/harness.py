@@ -92,6 +92,10 @@ class Doctor:
             "GLOO_SOCKET_IFNAME": "lo",
             "OMP_NUM_THREADS": "1",
             "HF_HUB_OFFLINE": "1",
+            "PYTHONPATH": ":".join(
+                filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/e2e/site")])
+            ),
+            "PYTHONDONTWRITEBYTECODE": "",
             "NCCL_DOCTOR_SHM": str(self.shm),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "DOCTOR_TEST": str(folder),  # marks this test's own processes

@@ -5,13 +5,19 @@ that inherits glibc's resolver locked, and hangs when it connects. So each child
 and one that does not answer is replaced.
 """
 
+import gc
 import os
 import select
 import signal
 import socket
+import sys
 
-import torch._dynamo
-import torch.distributed.run
+sys.modules["triton"] = None  # a CPU has no use for it, and it complains at exit of what is frozen below
+
+import torch._dynamo  # noqa: E402
+import torch.distributed.run  # noqa: E402
+
+gc.freeze()  # or the collector would go over PyTorch's objects again in each rank, and at exit
 
 PATIENCE = 10
 fork = os.fork
