@@ -100,8 +100,10 @@ std::pair<std::string, std::string> rule_for(const Activity& activity) {
           "sleeping"};
     case blocked_on_lock:
       return {activity.loads_data
-                  ? "A lock that was held when the worker was forked is never released in it. Create "
-                    "it in worker_init_fn, or pass multiprocessing_context=\"spawn\"."
+                  ? "If the worker's stack does not hold that lock already, it may have been held at the "
+                    "fork, and "
+                    "so is never released. Then create it in worker_init_fn, or pass "
+                    "multiprocessing_context=\"spawn\"."
                   : "Find who should release it: another thread or process, or this thread on a path "
                     "that skipped the release.",
               "blocked_on_lock"};

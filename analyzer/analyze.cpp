@@ -9,6 +9,7 @@
 
 #include "analyzer/cause/clues.hpp"
 #include "analyzer/cause/ddp_reducer.hpp"
+#include "analyzer/cause/deepspeed.hpp"
 #include "analyzer/cause/handled.hpp"
 #include "analyzer/cause/quotes.hpp"
 #include "analyzer/cause/retry.hpp"
@@ -73,6 +74,7 @@ std::vector<Finding> diagnose(const Situation& situation) {
     if (const auto halting = std::ranges::find_if(findings, halts_job, &Finding::effect);
         halting != findings.end()) {
       explain_by_reducer(situation.job, *halting);
+      explain_by_deepspeed(situation.job, *halting);
       explain_by_a_handler(situation.job, *halting);
       add_clues(situation, *halting);
       break;

@@ -103,6 +103,7 @@ Drift compare(const Replicas& set) {
   Drift drift{&set};
   const bool exactly = set.parameter().declared_by == "ddp";
   std::vector<std::uint64_t> hashes;
+  bool ever_differed = false;
   for (const ParameterSample& sample : set.parameter().samples) {
     bool differs = false;
     hashes.clear();
@@ -118,7 +119,9 @@ Drift compare(const Replicas& set) {
     if (equal || (!differs && drift.differed == nullptr)) drift = {.set = &set, .agreed = &sample};
     if (differs && drift.differed == nullptr) drift = {&set, drift.agreed, &sample, nullptr, hashes};
     drift.latest = &sample;
+    ever_differed = ever_differed || !equal;
   }
+  drift.ever_differed = ever_differed;
   return drift;
 }
 

@@ -34,6 +34,7 @@ struct Drift {
   const ParameterSample* differed = nullptr;  // the first time since
   const ParameterSample* latest = nullptr;
   std::vector<std::uint64_t> hashes;  // when they first differed
+  bool ever_differed = false;
 
   [[nodiscard]] std::uint32_t step() const { return (agreed != nullptr ? agreed : differed)->step; }
 };

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/trim.hpp>
 #include <cstring>
 
 namespace doctor {
@@ -56,7 +57,7 @@ std::string describe_peer(const Job& job, const Operation& op) {
 std::string first_line(const std::string& text) {
   constexpr std::size_t kLongest = 160;
   std::size_t end = std::min(text.find('\n'), text.size());
-  if (end <= kLongest) return text.substr(0, end);
+  if (end <= kLongest) return boost::trim_right_copy(text.substr(0, end));
   end = text.rfind(' ', kLongest);
   return text.substr(0, end != std::string::npos ? end : kLongest) + " ...";
 }

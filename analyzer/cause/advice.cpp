@@ -211,6 +211,9 @@ constexpr auto kFixes = std::to_array<Fix>({
     {dropped_batch, 0,
      "Skip on every rank or on none: all_reduce a flag first, and let all ranks act on it."},
 
+    {unused_parameter, kDeepSpeed,
+     "Make every parameter reach the loss on every rank: run a module that has no input on a dummy one, and "
+     "add its output times 0."},
     {unused_parameter, kLightning,
      "Use strategy=\"ddp_find_unused_parameters_true\", or make every parameter reach the loss on every "
      "rank."},

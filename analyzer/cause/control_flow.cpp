@@ -133,6 +133,22 @@ std::optional<Cause> ran_more_forwards(const View& view) {
                op};
 }
 
+// A forward that bypasses the model's wrapper is not counted, but its gathers show that both sides made the
+// call.
+std::optional<Cause> stayed_longer_in_a_call(const View& view) {
+  const Operation* op = view.own.one.operation;
+  if (op == nullptr || !op->label || op->label->phase != "other" || op->label->module.empty())
+    return std::nullopt;
+  const auto met = last_meeting(view.own.one, *view.other.one.rank);
+  if (!met || met->own.step != op->step || met->theirs.site() != op->site() || !met->theirs.label ||
+      *met->theirs.label != *op->label)
+    return std::nullopt;
+  return Cause{Pattern::unequal_forwards,
+               fmt::format("{} more forwards from that line than {}.", ranks_that(view.own.ranks, "ran"),
+                           name_ranks(view.other.ranks)),
+               op};
+}
+
 std::optional<Cause> keeps_to_the_routine(const View& view) {
   const Operation* op = view.own.one.operation;
   const Operation* theirs = view.other.one.operation;
@@ -280,10 +296,10 @@ bool syncs_buffers(const Operation* op) {
 }
 
 // The surest first.
-constexpr std::array kRules{ran_out_of_data,          under_a_rank_test,  logged_alone,
-                            ran_more_forwards,        took_a_branch,      decided_further_in,
-                            goes_round_within_a_step, is_still_in_a_loop, keeps_to_the_routine,
-                            was_passed_over,          is_still_training};
+constexpr std::array kRules{ran_out_of_data,      under_a_rank_test,        logged_alone,
+                            ran_more_forwards,    stayed_longer_in_a_call,  took_a_branch,
+                            decided_further_in,   goes_round_within_a_step, is_still_in_a_loop,
+                            keeps_to_the_routine, was_passed_over,          is_still_training};
 
 // The line of a helper that is called from many places says little by itself.
 void add_calls(const View& view, Finding& finding) {

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "analyzer/cause/control_flow.hpp"
+#include "analyzer/cause/dropped_batch.hpp"
 #include "analyzer/cause/slip.hpp"
 #include "analyzer/words.hpp"
 
@@ -17,6 +18,12 @@ constexpr std::size_t kMostWalks = 8;
 
 Suspect waiter(const Situation& situation, int rank) {
   return {situation.job.rank(rank), main_wait(situation.waits.at(rank)).operation};
+}
+
+std::vector<const Rank*> ranks_of(const Job& job, const std::vector<int>& numbers) {
+  std::vector<const Rank*> ranks;
+  for (const int number : numbers) ranks.push_back(job.rank(number));
+  return ranks;
 }
 
 // The collectives that every member of the operation's group has issued.
@@ -100,12 +107,13 @@ void explain_by_a_detour(const Situation& situation, Finding& finding) {
   if (!is_collective(culprits.one.operation->kind) || is_in_each_step(culprits)) return;
   std::vector<int> absent = main_wait(situation.waits.at(culprits.ranks[0])).need->absent;
   std::ranges::sort(absent);
-  const auto keeps_sending = [&](int rank) {
-    if (!situation.waits.contains(rank)) return false;
-    const Path path{{rank}, waiter(situation, rank)};
-    return is_point_to_point(path.one.operation->kind) && is_in_each_step(path);
+  const auto keeps_training = [&](int rank) {
+    return situation.waits.contains(rank) && is_in_each_step({{rank}, waiter(situation, rank)});
   };
-  if (absent.empty() || !std::ranges::all_of(absent, keeps_sending)) return;
+  if (absent.empty() || !std::ranges::all_of(absent, keeps_training)) return;
+  if (const auto drop =
+          find_dropped_batch(ranks_of(situation.job, culprits.ranks), ranks_of(situation.job, absent)))
+    return explain_drop(*drop, finding);
   explain_paths(culprits, {absent, waiter(situation, absent[0])}, situation.run.sources, finding);
 }
 

@@ -13,8 +13,8 @@ bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle
 // it applies.
 bool explain_by_a_condition(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
 
-// For culprits that have come to a collective, while the ranks that it needs send and receive as in each
-// step.
+// For culprits that have come to a collective, while the ranks that it needs go on training in another group,
+// or with messages. DeepSpeed, for one, reduces gradients in a copy of the default group.
 void explain_by_a_detour(const Situation& situation, Finding& finding);
 
 }  // namespace doctor

@@ -86,7 +86,8 @@ void explain_drift(const Drift& drift, Finding& finding) {
         "to keep them equal.";
     finding.advice =
         "If these ranks are data-parallel replicas, reduce this gradient across them, with DDP, fully_shard "
-        "or an all_reduce. If you average the parameters only now and then, this warning ends when you do.";
+        "or an all_reduce that takes the parameters in one order on every rank. If you average the "
+        "parameters only now and then, this warning ends when you do.";
   } else if (const std::vector<int> alone = stepped_alone(drift); !alone.empty()) {
     finding.culprit_ranks = alone;
     finding.location.reset();
@@ -100,6 +101,7 @@ void explain_drift(const Drift& drift, Finding& finding) {
         "does, all is well. Otherwise broadcast them.";
   } else if (drift.set->parameter().unknown_to_ddp) {
     finding.location.reset();
+    finding.retry = Retry::futile;
     finding.summary +=
         " It was frozen, or not yet in the model, when DDP was built, so its gradient is never reduced.";
     finding.advice =
@@ -117,11 +119,13 @@ void explain_drift(const Drift& drift, Finding& finding) {
   } else if (const Remark* remark = find_remark(rank, "no_sync")) {
     finding.summary += fmt::format(
         " At step {} the optimizer stepped after forwards that were all under no_sync.", remark->step);
+    finding.retry = Retry::futile;
     finding.advice = "Run the last forward and backward of every step outside no_sync.";
   } else if (drift.set->parameter().declared_by == "ddp" && digest != nullptr &&
              digest->begun[Phase::backward] > 0 && digest->begun[Phase::forward] == 0) {
     finding.summary +=
         " That step's backward came without a forward through DDP, so its gradients were not reduced.";
+    finding.retry = Retry::futile;
     finding.advice =
         "Call the DistributedDataParallel wrapper itself, not its .module or the model that it was built "
         "from.";
@@ -129,7 +133,7 @@ void explain_drift(const Drift& drift, Finding& finding) {
     finding.location.reset();
     finding.advice =
         "Look for what changes the gradients or the parameters on each rank by itself, such as a local clip, "
-        "noise, learning rate or skipped step.";
+        "noise, learning rate or skipped step, or an optimizer's state that only some ranks have loaded.";
   }
 }
 

@@ -87,7 +87,10 @@ void explain(const Idle& first, std::size_t count, Finding& finding) {
   } else {
     finding.advice =
         "Check that backward runs before the optimizer's step, that zero_grad does not come between them, "
-        "and that the optimizer holds the parameters of the model that computes the loss.";
+        "and that the optimizer holds the parameters of the model that computes the loss. A detach cuts the "
+        "graph, and so does reentrant checkpointing behind frozen embeddings: pass use_reentrant=False.";
+    if ((first.rank->traits & trait::kDeepSpeed) != 0)
+      finding.advice.insert(0, "Under DeepSpeed, call the engine's step, and not the optimizer's. ");
   }
 }
 

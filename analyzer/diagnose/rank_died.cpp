@@ -48,6 +48,10 @@ std::vector<int> first_to_crash(const Situation& situation) {
 }
 
 std::string advice_for(const Rank& rank) {
+  if (rank.exception && rank.exception->message.find("is killed by signal: Killed") != std::string::npos)
+    return "A DataLoader worker that gets SIGKILL has most often run the host out of memory. Use fewer "
+           "workers, "
+           "load less into each, or ask for more.";
   if (rank.exception) return "Fix that exception. The other ranks' errors only follow from it.";
   if (rank.oom_killed)
     return "The host or the job's cgroup ran out of memory. Use fewer DataLoader workers, load less into "

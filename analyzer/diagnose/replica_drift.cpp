@@ -25,8 +25,16 @@ constexpr std::uint64_t kBulkElements = 16;
 struct Traffic {
   bool activations = false;
   bool bulk = false;
-  std::set<std::uint64_t> merged_sizes;  // outside forward and backward, where parameters may be averaged
+  // Outside forward and backward, where parameters may be averaged: the steps in which each size was.
+  std::map<std::uint64_t, std::set<std::uint32_t>> merged_sizes;
   std::uint64_t most_merged_in_a_step = 0;
+
+  [[nodiscard]] bool merges_at_each_step(std::uint64_t size) const {
+    const auto found = merged_sizes.find(size);
+    if (found == merged_sizes.end()) return false;
+    const std::set<std::uint32_t>& steps = found->second;
+    return steps.size() > 1 && *steps.rbegin() - *steps.begin() + 1 == steps.size();
+  }
 };
 
 Traffic traffic_of(const Replicas& set) {
@@ -39,13 +47,22 @@ Traffic traffic_of(const Replicas& set) {
       return rank_in_group(group, copy.rank->number()).has_value();
     });
   }
+  std::set<std::pair<std::uint32_t, std::uint64_t>> summed_before_backward;  // the step and the size
   for (const Operation& op : rank.history) {
     const bool is_real = op.dtype >= Dtype::float32 && op.dtype <= Dtype::bfloat16;
     if (op.step == 0 || !is_real || !is_shared[op.group]) continue;
     traffic.activations = traffic.activations || is_point_to_point(op.kind) || op.kind == OpKind::all_to_all;
+    // Tensor parallelism sums activations in forward, and their gradients in backward.
+    if (op.kind == OpKind::all_reduce && op.count > kBulkElements) {
+      if (!op.label || op.label->phase != "backward") {
+        summed_before_backward.emplace(op.step, op.count);
+      } else if (summed_before_backward.contains({op.step, op.count})) {
+        traffic.activations = true;
+      }
+    }
     if (op.step < rank.steps) traffic.bulk = traffic.bulk || op.count > kBulkElements;
     if (op.label && op.label->phase != "optimizer") continue;
-    traffic.merged_sizes.insert(op.count);
+    traffic.merged_sizes[op.count].insert(op.step);
     traffic.most_merged_in_a_step = std::max(traffic.most_merged_in_a_step, merged[op.step] += op.count);
   }
   return traffic;
@@ -56,14 +73,16 @@ void keep_unexplained(const std::vector<Drift>& in_step, std::vector<Drift>& dri
   std::map<std::vector<int>, Traffic> traffic;
   std::map<std::vector<int>, std::uint64_t> elements;
   std::set<std::vector<int>> learn_together;
+  std::set<std::vector<int>> never_parted;
   for (const Drift& drift : drifts) {
     const auto [known, is_new] = traffic.try_emplace(drift.set->ranks());
     if (is_new) known->second = traffic_of(*drift.set);
     elements[known->first] += drift.set->parameter().elements;
   }
   for (const Drift& same : in_step) {
-    if (same.latest->fingerprint.hash != same.latest->fingerprint.first_hash)
-      learn_together.insert(same.set->ranks());
+    if (same.latest->fingerprint.hash == same.latest->fingerprint.first_hash) continue;
+    learn_together.insert(same.set->ranks());
+    if (!same.ever_differed) never_parted.insert(same.set->ranks());
   }
   std::erase_if(drifts, [&](const Drift& drift) {
     const std::vector<int> ranks = drift.set->ranks();
@@ -73,7 +92,10 @@ void keep_unexplained(const std::vector<Drift>& in_step, std::vector<Drift>& dri
         between.merged_sizes.contains(own) ||
         (between.most_merged_in_a_step >= elements[ranks] && !learn_together.contains(ranks));
     if (drift.set->declared) return averaged;
-    return averaged || between.activations || (between.bulk && !learn_together.contains(ranks));
+    // Then it is the gradients of other copies, of the same size, that are exchanged.
+    const bool left_out = between.merges_at_each_step(own) && never_parted.contains(ranks);
+    return (averaged && !left_out) || between.activations ||
+           (between.bulk && !learn_together.contains(ranks));
   });
 }
 

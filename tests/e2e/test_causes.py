@@ -29,12 +29,16 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_rank_the_step_and_the_cause_are_named(doctor, name):
-    ranks, culprit, step, pattern, words = CASES[name]
+# With the gradients in another group, the ranks wait in a cycle, and no two collectives meet.
+ALSO_IN_A_CYCLE = ["saves_behind_a_guard", "saves_by_its_own_clock", "skips_a_batch_after_a_probe"]
+
+
+@pytest.mark.parametrize("arguments", [*CASES, *(f"{name} --second-group" for name in ALSO_IN_A_CYCLE)])
+def test_the_rank_the_step_and_the_cause_are_named(doctor, arguments):
+    ranks, culprit, step, pattern, words = CASES[arguments.split()[0]]
     # Ranks that have slipped also drift, which is a second finding if the monitor looks in time.
     flags = ["--on-hang=abort", "--fingerprints=off"]
-    assert doctor.run(forked(ranks, JOBS / "parts_ways.py", name), *flags) in (1, 124)
+    assert doctor.run(forked(ranks, JOBS / "parts_ways.py", *arguments.split()), *flags) in (1, 124)
     for report in (doctor.report(), doctor.analyze()):
         assert_finding(report, culprit_ranks=[culprit], step=step, pattern=pattern)
         finding = report["findings"][0]

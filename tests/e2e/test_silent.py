@@ -32,6 +32,11 @@ FAULTS = {
     "replaces_the_head_and_wraps_again": (2, NO_LEARNING | {"parameter": "2.weight", "step": 5}, "Build the"),
     "stops_learning": (2, {"kind": "no_learning", "severity": "error", "step": 23}, "zero_grad"),
     "forgets_to_reduce_one": (2, DRIFT | {"severity": "warning", "parameter": "2.weight"}, "all_reduce"),
+    "leaves_out_a_layer_like_the_others": (
+        2,
+        DRIFT | {"severity": "warning", "parameter": "1.weight"},
+        "one order",
+    ),
     "zeroes_before_the_step": (2, NO_LEARNING | {"pattern": None}, "zero_grad"),
     "shards_after_building_the_optimizer": (
         2,
@@ -51,6 +56,7 @@ SOUND = {
     "is_a_pipeline_of_equal_stages": 2,
     "averages_periodically": 2,
     "averages_by_hand": 2,
+    "splits_a_layer_by_hand": 2,
     "shards_the_optimizer": 2,
     "shards_and_replicates": 4,
     "starts_a_second_optimizer_late": 2,

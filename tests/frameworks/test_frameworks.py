@@ -49,6 +49,21 @@ CASES = {
         "set_z3_leaf_modules",
         24,
     ),
+    "deepspeed_text_only_zero2": Case(
+        found("unused_parameter", [1], 6, phase="backward"), "engine.backward(", "dummy", 12
+    ),
+    "deepspeed_text_only_zero3": Case(
+        found("skipped_module", [1], 6, phase="forward", module="vision"),
+        "self.head(",
+        "even with no input",
+        12,
+    ),
+    "deepspeed_rank_zero_save": Case(
+        found("rank_only_collective", [0], 6, kind="deadlock"), "save_checkpoint", "needs every rank", 12
+    ),
+    "deepspeed_unequal_samples": Case(
+        found("unequal_forwards", [], 6), "self.embed(", "dummy forwards", 12
+    ),
     "fsdp1_experts": Case(
         found("skipped_module", [1], 5, phase="forward", module="layers.0.moe.experts.0"),
         "expert(tokens[rows])",

@@ -188,6 +188,17 @@ def forgets_to_reduce_one():
     train(net, sgd(net.parameters()), reduce)
 
 
+def leaves_out_a_layer_like_the_others():
+    def reduce(_):
+        for parameter in model[0].parameters():
+            dist.all_reduce(parameter.grad)
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
+    torch.manual_seed(1 + rank)
+    train(model, sgd(model.parameters()), reduce)
+
+
 def zeroes_before_the_step():
     optimizer = sgd(net.parameters())
     train(DDP(net), optimizer, lambda _: optimizer.zero_grad())
@@ -301,6 +312,25 @@ def averages_by_hand():
     torch.utils.swap_tensors(
         net[0].bias, nn.Parameter(torch.zeros(6))
     )  # it refuses a tensor that others refer to
+
+
+def splits_a_layer_by_hand():
+    """Tensor parallelism, whose shards begin alike."""
+
+    def summed(tensor):
+        tensor = tensor.detach().clone()
+        dist.all_reduce(tensor)
+        return tensor
+
+    def model(batch):
+        shared = whole(batch)
+        shared.register_hook(summed)
+        part = net[2](net[0](shared + rank).tanh()).repeat(1, 3)[:, :8]
+        return part - part.detach() + summed(part)
+
+    torch.manual_seed(0)
+    whole = nn.Linear(8, 8)
+    train(model, sgd([*whole.parameters(), *net.parameters()]))
 
 
 def shards_the_optimizer():

@@ -38,7 +38,8 @@ def learn(model, batch, _):
 
 
 def train(learn=learn, callbacks=(), after_epoch=None):
-    model, step = DDP(net), 0
+    # DeepSpeed, too, reduces in a copy of the default group.
+    model, step = DDP(net, process_group=dist.new_group() if "--second-group" in sys.argv else None), 0
     optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
     for epoch in range(3):
         for batch in batches(5):

@@ -1,6 +1,7 @@
 """Counts DeepSpeed's steps, and names the module that each of ZeRO-3's gathers and reductions is for."""
 
 import functools
+import itertools
 import sys
 import weakref
 from types import ModuleType
@@ -8,7 +9,11 @@ from typing import Any
 
 from . import phases, steps
 from .modules import plain_name
+from .remarks import remark
 
+MAX_DEPARTURES = 256
+
+_departures = itertools.count()
 _names: "weakref.WeakKeyDictionary[object, str]" = weakref.WeakKeyDictionary()
 _owners: dict[int, str] = {}  # by a parameter's ds_id, which is unique in the process
 
@@ -17,6 +22,25 @@ def _running(_coordinator: object, module: object = None, *_: object) -> str:
     """A prefetch, too, is put down to the module that is about to run. A rank that skips a module has
     already prefetched it, so only this name shows what was skipped."""
     return "" if module is None else _names.get(module, "")
+
+
+def _note_departure(coordinator: object) -> None:
+    """ZeRO-3 has come to a module that was not next in the order that it prefetches by."""
+    order = getattr(coordinator, "_PartitionedParameterCoordinator__submodule_order", ())
+    place = getattr(coordinator, "_PartitionedParameterCoordinator__step_id", len(order))
+    module = sys._getframe(2).f_locals.get("sub_module")  # in trace_prologue
+    if module is None or place >= len(order):
+        return
+    # The order has each module of the forward, and then each again for the backward.
+    ids = [id(one) for one in order]
+    if id(module) not in ids:
+        topic = "module_added"
+    elif ids.index(id(module)) > place and ids.index(ids[place]) == place:
+        topic, module = "module_skipped", order[place]
+    else:
+        return
+    if (name := _names.get(module)) and next(_departures) < MAX_DEPARTURES:
+        remark(topic, name)
 
 
 def _first_in_bucket(optimizer: object, dtype: object = None, *_: object) -> str:
@@ -55,7 +79,9 @@ def patch(engine_module: ModuleType) -> None:
         return
     phases.watch(engine, "__init__", after=_created)
     phases.watch(engine, "forward", before=phases.begin_forward, after=phases.end)
+    phases.watch_backward(engine, "backward")  # it reduces its last bucket once autograd has returned
     # Unlike step(), this runs only at the end of an accumulation, and the pipeline engine calls it too.
     steps.count_as_one_step(engine, "_take_model_step")
     coordinator = _find("partitioned_param_coordinator", "PartitionedParameterCoordinator")
     phases.label_module(coordinator, "fetch_sub_module", _running)
+    phases.watch(coordinator, "_invalidate_trace", before=_note_departure)

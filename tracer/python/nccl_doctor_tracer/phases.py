@@ -126,6 +126,10 @@ def _leave_backward(*_: object) -> None:
             hook()
 
 
+def watch_backward(owner: object, name: str) -> None:
+    watch(owner, name, _enter_backward, _leave_backward)
+
+
 def _begin_data(*_: object) -> None:
     begin("data")
 
@@ -137,5 +141,5 @@ def _end_data(*_: object) -> None:
 def watch_phases() -> None:
     global _training_thread
     _training_thread = threading.get_ident()
-    watch(torch.autograd, "_engine_run_backward", _enter_backward, _leave_backward)
+    watch_backward(torch.autograd, "_engine_run_backward")
     watch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", _begin_data, _end_data)
