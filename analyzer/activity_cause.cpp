@@ -100,9 +100,8 @@ std::pair<std::string, std::string> rule_for(const Activity& activity) {
           "sleeping"};
     case blocked_on_lock:
       return {activity.loads_data
-                  ? "If the worker's stack does not hold that lock already, it may have been held at the "
-                    "fork, and "
-                    "so is never released. Then create it in worker_init_fn, or pass "
+                  ? "Unless the worker has taken that lock itself, it may have been held when the worker was "
+                    "forked, and is then never released. If so, create it in worker_init_fn, or pass "
                     "multiprocessing_context=\"spawn\"."
                   : "Find who should release it: another thread or process, or this thread on a path "
                     "that skipped the release.",

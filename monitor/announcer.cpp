@@ -42,6 +42,10 @@ std::string name_when_told(const Finding& finding) {
   return fmt::format("{} {} {}", finding.job, finding.key, finding.culprit_ranks);
 }
 
+std::string name_with_severity(const Finding& finding) {
+  return name_when_told(finding) + (finding.severity == Severity::error ? " error" : "");
+}
+
 std::string Announcer::news(const Report& report, const std::string& dump_folder, Time now) {
   std::string text;
   bool worth_a_report = false;
@@ -49,6 +53,7 @@ std::string Announcer::news(const Report& report, const std::string& dump_folder
   for (const Finding& finding : report.findings) {
     const std::pair key(finding.job, finding.key);
     Known known = known_.try_emplace(key, Known{now}).first->second;
+    told_elsewhere_.erase(name_when_told(finding) + " error");
     if (told_elsewhere_.erase(name_when_told(finding)) != 0 && !finding.resolved) known.told = finding;
     if (finding.resolved) {
       if (!known.told || !known.told->resolved) text += resolution_text(finding);
@@ -77,7 +82,8 @@ std::string Announcer::news(const Report& report, const std::string& dump_folder
 std::set<std::string> Announcer::told() const {
   std::set<std::string> names = told_elsewhere_;
   for (const Known& known : known_ | std::views::values) {
-    if (known.told && !known.told->resolved) names.insert(name_when_told(*known.told));
+    if (known.told && !known.told->resolved)
+      names.insert({name_when_told(*known.told), name_with_severity(*known.told)});
   }
   return names;
 }

@@ -33,6 +33,8 @@ class Announcer {
 
 // A finding's job, key and culprits, as Announcer::told() lists them.
 std::string name_when_told(const Finding& finding);
+// An error is told under this name as well.
+std::string name_with_severity(const Finding& finding);
 
 // As it is printed when the job has ended.
 std::string last_report_text(const Report& report, const std::string& dump_folder);

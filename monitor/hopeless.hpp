@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "analyzer/finding.hpp"
 
 namespace doctor {
@@ -8,7 +10,7 @@ inline bool holds_job(const Finding& finding) {
   return !finding.resolved && halts_job(finding.effect);
 }
 
-// Whether the report shows a hang that --on-hang abort should end.
-bool is_hopeless(const Evidence& evidence, const Report& report);
+// Those with a hang that --on-hang abort should end, by their place in the report.
+std::set<int> hopeless_jobs(const Evidence& evidence, const Report& report);
 
 }  // namespace doctor

@@ -11,6 +11,7 @@
 #include "analyzer/thresholds.hpp"
 #include "monitor/clock.hpp"
 #include "monitor/colour.hpp"
+#include "monitor/say.hpp"
 #include "monitor/sources.hpp"
 
 namespace doctor {
@@ -98,8 +99,14 @@ void Watch::watch_ranks(Time now) {
     if (!shared() && (!gist.empty() || gist != saved_findings_)) save_report();
     saved_findings_ = gist;
   }
-  if (analyzed && !shared()) print_report(STDERR_FILENO, announcer_.news(report_, folder_.out(), now));
+  if (analyzed && !shared()) announce(now);
   last_tick_ = monotonic_now();
+}
+
+void Watch::announce(Time now) {
+  print_report(STDERR_FILENO, announcer_.news(report_, folder_.out(), now));
+  if (std::ranges::any_of(report_.findings, holds_job)) return;
+  if (const std::string wait = unseen_wait_.news(evidence_); !wait.empty()) say(wait);
 }
 
 bool Watch::is_stopping(Time now) const {

@@ -8,6 +8,7 @@
 #include "monitor/inspect/inspector.hpp"
 #include "monitor/recorder.hpp"
 #include "monitor/schedule.hpp"
+#include "monitor/unseen_wait.hpp"
 
 namespace doctor {
 
@@ -28,7 +29,7 @@ class Watch {
   void join_others(bool aborts);
 
   // Whether the latest analysis shows a hang that --on-hang abort should end.
-  [[nodiscard]] bool hopeless() const { return !shared() && is_hopeless(evidence_, report_); }
+  [[nodiscard]] bool hopeless() const { return !shared() && !hopeless_jobs(evidence_, report_).empty(); }
   // Whether the job has other monitors. One of them all then reports, and gives the orders.
   [[nodiscard]] bool shared() const { return exchange_ && exchange_->shared(); }
   [[nodiscard]] Board::Order order() const { return exchange_ ? exchange_->order() : Board::Order::watch; }
@@ -52,6 +53,10 @@ class Watch {
   [[nodiscard]] std::set<std::string> told() const {
     return exchange_ && shared() ? exchange_->told() : announcer_.told();
   }
+  // Those of them that an earlier reporter had also passed on, before it left.
+  [[nodiscard]] std::set<std::string> handed_over() const {
+    return exchange_ ? exchange_->handed_over() : std::set<std::string>();
+  }
   [[nodiscard]] bool saw_ranks() const { return !evidence_.ranks.empty(); }
   // Once the evidence is frozen, a death is never collected, and would wake us for ever.
   [[nodiscard]] std::vector<int> death_descriptors() const {
@@ -65,6 +70,7 @@ class Watch {
   // Returns whether there is a new inspection.
   bool inspect(Time now);
   void analyze_now();
+  void announce(Time now);
   void save_launch();
   void save_run();
   void save_report();
@@ -80,6 +86,7 @@ class Watch {
   std::optional<GpuWatch> gpus_;
   std::optional<Exchange> exchange_;
   Announcer announcer_;
+  UnseenWait unseen_wait_;
   Report report_;
   std::string saved_findings_;
   std::string saved_run_;

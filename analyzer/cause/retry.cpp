@@ -12,9 +12,10 @@ namespace {
 constexpr std::array kAccidents{"silent_host", "stuck_gpu",     "network_error",
                                 "stopped",     "blocked_on_io", "blocked_on_lock"};
 // RuntimeError and OSError are in neither list: they stand for both kinds of thing.
-constexpr std::array kErrorsOfProgram{
-    "AssertionError",      "AttributeError", "IndexError",        "KeyError",   "NameError",
-    "NotImplementedError", "TypeError",      "UnboundLocalError", "ValueError", "ZeroDivisionError"};
+constexpr std::array kErrorsOfProgram{"AssertionError",    "AttributeError",   "IndexError",
+                                      "KeyError",          "NameError",        "NotImplementedError",
+                                      "SyntaxError",       "IndentationError", "TypeError",
+                                      "UnboundLocalError", "ValueError",       "ZeroDivisionError"};
 constexpr std::array kErrorsOfNetwork{"BrokenPipeError",      "ConnectionError",  "ConnectionRefusedError",
                                       "ConnectionResetError", "DistNetworkError", "TimeoutError"};
 

@@ -43,11 +43,16 @@ bool Exchange::shared() const {
   return joined_ && (had_company_ || (term_ > 0 && !reporter_) || last_listen_ < *joined_ + kOthersMayJoin);
 }
 
+// One that has come late after the order was given is not on its list.
+bool Exchange::is_spared() const {
+  return board_.spared.contains(shared_.own_name()) || came_after_the_order_;
+}
+
 // A command that has no rank may be no part of the job, so it is ended only if its own flag says so.
 Board::Order Exchange::order() const {
   if (!is_member()) return Board::Order::watch;
-  return summary_.aborts || summary_.signs.ranks > 0 ? board_.order
-                                                     : std::min(board_.order, Board::Order::look);
+  const bool is_meant = (summary_.aborts || summary_.signs.ranks > 0) && !is_spared();
+  return is_meant ? board_.order : std::min(board_.order, Board::Order::look);
 }
 
 Stall Exchange::stall(const Evidence& evidence) const {
@@ -109,6 +114,10 @@ void Exchange::read_board(Time now) {
   }
   std::optional<Board> board = shared_.read_board(term);
   if (!board || (!is_new_term && board->beat == board_.beat)) return;
+  if (ended_at_ && had_company_ && is_member() && board->run != run_) {
+    board_.office = Board::Office::concluded;  // the folder has passed to the next job
+    return;
+  }
   board_ = std::move(*board);
   board_changed_ = now;
   if (board_.reporter == shared_.own_name() && board_.office == Board::Office::held) {
@@ -122,7 +131,18 @@ void Exchange::read_board(Time now) {
     had_company_ = true;
     beats_since_end_ += ended_at_ ? 1 : 0;
   }
-  if (std::exchange(run_, board_.run) != board_.run) next_summary_ = {};
+  if (run_ != board_.run) enter_run();
+  if (board_.office >= Board::Office::concluded) handed_over_ = board_.told;
+}
+
+void Exchange::enter_run() {
+  run_ = board_.run;
+  next_summary_ = {};
+  summary_.came_late = board_.has_every_rank;
+  came_after_the_order_ = summary_.came_late && board_.order >= Board::Order::freeze;
+  reported_.reset();
+  reported_term_ = 0;
+  handed_over_.clear();
 }
 
 bool Exchange::office_is_vacant(Time now) const {
@@ -184,6 +204,12 @@ void Exchange::listen(const Evidence& evidence, Time now) {
     if (!joined_) joined_ = now;
     read_board(now);
     if (office_is_vacant(now)) claim_office(now);
+  }
+  // The tick before has printed the old job's last report, and passed it on.
+  if (reporter_ && reporter_->has_been_replaced() && !ended_at_) {
+    reporter_.reset();
+    run_.clear();
+    claim_office(now);
   }
   if (!reporter_) return;
   reporter_->tick(circumstances(evidence, now), clock_.offset(), now);

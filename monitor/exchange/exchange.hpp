@@ -8,6 +8,9 @@
 // A folder may hold the board of an earlier run that was killed. So a newcomer belongs to a run only once it
 // has seen the board change, and it waits longer than that run's own members would before it starts a new
 // one.
+//
+// A requeued job may come while the last one's monitors are still there, and so joins their run. The order to
+// end that job spares it, and it begins a run of its own once they have gone.
 #pragma once
 
 #include "analyzer/read/run_file.hpp"
@@ -43,6 +46,7 @@ class Exchange {
                : nullptr;
   }
   [[nodiscard]] const std::set<std::string>& told() const { return board_.told; }
+  [[nodiscard]] const std::set<std::string>& handed_over() const { return handed_over_; }
   // Whether the reporter's thread is at work.
   [[nodiscard]] bool is_busy() const { return reporter_ && reporter_->is_busy(); }
   void describe(RunFile& run) const;
@@ -54,10 +58,12 @@ class Exchange {
 
  private:
   [[nodiscard]] bool is_member() const { return joined_ && !run_.empty(); }
+  [[nodiscard]] bool is_spared() const;
   [[nodiscard]] Inquiry::Circumstances circumstances(const Evidence& evidence, Time now) const;
   bool should_join(const Evidence& evidence, Time now);
   void leave();
   void read_board(Time now);
+  void enter_run();
   [[nodiscard]] bool office_is_vacant(Time now) const;
   void claim_office(Time now);
   void learn_from_own_reporter();
@@ -78,8 +84,10 @@ class Exchange {
   Board board_;
   std::optional<Reporter> reporter_;
   bool had_company_ = false;
+  bool came_after_the_order_ = false;
   int reported_term_ = 0;
   std::shared_ptr<const Examination> reported_;
+  std::set<std::string> handed_over_;  // what had been told when a reporter last left in good order
 
   Time last_listen_;
   Time attentive_since_{};

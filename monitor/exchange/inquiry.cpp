@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "analyzer/analyze.hpp"
+#include "analyzer/job.hpp"
 #include "analyzer/read/hosts/join.hpp"
 #include "analyzer/report/json.hpp"
 #include "analyzer/thresholds.hpp"
@@ -54,13 +55,14 @@ Inquiry::Progress Inquiry::progress() const {
   Progress progress{.monitors = static_cast<int>(roster_.members().size()),
                     .job_size = roster_.job_size(),
                     .all_frozen = true,
-                    .all_ended = true};
+                    .all_ended = true,
+                    .has_every_rank = roster_.job_size() > 0 && roster_.has_every_rank()};
   for (const auto& [name, member] : roster_.members()) {
     if (member.silent) progress.silent.insert(name);
-    progress.anyone_aborts = progress.anyone_aborts || member.summary.aborts;
     if (!member.is_at_work()) continue;
     progress.all_ended = false;
-    progress.all_frozen = progress.all_frozen && member.summary.stage == Summary::Stage::frozen;
+    progress.all_frozen =
+        progress.all_frozen && (member.summary.stage == Summary::Stage::frozen || spared_.contains(name));
   }
   return progress;
 }
@@ -70,6 +72,7 @@ Duration Inquiry::wait_to_announce() const {
 }
 
 Worry Inquiry::worry() const {
+  if (roster_.has_been_replaced()) return Worry::grave;
   const Worry shown = roster_.worry(wait_to_announce() / 2);
   if (!findings_) return shown;
   if (std::ranges::any_of(*findings_, holds_job)) return std::max(shown, Worry::wait);
@@ -98,14 +101,40 @@ Evidence Inquiry::read_traces() {
   return evidence;
 }
 
+// A monitor is spared only on a sign that it serves another job.
+void Inquiry::judge_abort(const Evidence& evidence, Examination& found) {
+  const std::set<int> hopeless = hopeless_jobs(evidence, found.report);
+  if (hopeless.empty()) return;
+  std::set<int> in_a_hopeless_job;
+  std::set<int> in_a_whole_job;
+  for (int index = 0; const Job& job : find_jobs(evidence)) {
+    const bool is_hopeless = hopeless.contains(index++);
+    if (!is_hopeless && std::ssize(job.ranks) < job.size) continue;
+    for (const Rank* rank : job.ranks | std::views::values)
+      (is_hopeless ? in_a_hopeless_job : in_a_whole_job).insert(rank->monitor);
+  }
+  for (int monitor = 0; const auto& [name, member] : roster_.members()) {
+    if (!in_a_hopeless_job.contains(monitor) &&
+        (member.summary.came_late || in_a_whole_job.contains(monitor))) {
+      found.spared.insert(name);
+    } else {
+      found.ends_a_job = found.ends_a_job || member.summary.aborts;
+    }
+    ++monitor;
+  }
+  spared_ = found.spared;
+}
+
 std::shared_ptr<const Examination> Inquiry::examine(bool is_last) {
   Evidence evidence = read_traces();
-  Examination found{.report = analyze(evidence, *findings_), .is_last = is_last};
+  Examination found{.report = analyze(evidence, *findings_),
+                    .is_last = is_last,
+                    .job_is_replaced = roster_.has_been_replaced()};
   if (read_sources(found.report, started_, evidence.run.sources))
     found.report = analyze(evidence, *findings_);
   findings_ = found.report.findings;
   sources_ = evidence.run.sources;
-  found.hopeless = is_hopeless(evidence, found.report);
+  judge_abort(evidence, found);
   found.json = report_json(found.report, folder_.out());
   if (!is_last && !is_explained(found.report)) {
     // The order and the stacks have further to go than on one host, so it comes earlier.

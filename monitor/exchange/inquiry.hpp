@@ -17,8 +17,10 @@ namespace doctor {
 // What one round has found.
 struct Examination {
   Report report;
-  bool hopeless = false;
+  bool ends_a_job = false;       // one is hopeless, and a monitor of it was given --on-hang abort
+  std::set<std::string> spared;  // by that
   bool is_last = false;
+  bool job_is_replaced = false;  // so this is the last word on it, before a new run begins
   std::string json;
   std::string stall;
   std::vector<Board::ToInspect> inspect;
@@ -41,7 +43,7 @@ class Inquiry {
     std::uint64_t request = 0;
     bool all_frozen = false;
     bool all_ended = false;
-    bool anyone_aborts = false;
+    bool has_every_rank = false;
     bool folder_is_slow = false;
     std::set<std::string> silent;
     Duration pause{};  // before the next step
@@ -61,6 +63,7 @@ class Inquiry {
   [[nodiscard]] Duration wait_to_announce() const;
   [[nodiscard]] Worry worry() const;
   Evidence read_traces();
+  void judge_abort(const Evidence& evidence, Examination& found);
   std::shared_ptr<const Examination> examine(bool is_last);
 
   SharedFolder folder_;
@@ -70,6 +73,7 @@ class Inquiry {
   Roster roster_;
   std::optional<std::vector<Finding>> findings_;
   Sources sources_;
+  std::set<std::string> spared_;
 
   std::uint64_t request_;
   bool awaiting_answers_ = false;

@@ -35,6 +35,7 @@ struct Summary {
   std::uint64_t answered = 0;  // the request for which it last saved its traces
   bool aborts = false;         // it was given --on-hang abort
   bool was_delayed = false;    // since its last summary, by the folder or by anything else
+  bool came_late = false;      // the run already had every rank, so it may be of another job
   Signs signs;
 };
 
@@ -56,10 +57,12 @@ struct Board {
   std::uint64_t beat = 0;
   Time time{};  // Unix time, as the job's hosts agree on it
   int job_size = 0;
+  bool has_every_rank = false;
   Office office = Office::held;
   Order order = Order::watch;
-  std::uint64_t request = 0;  // when it changes, every monitor saves its traces
-  std::string stall;          // the key of the stall that `inspect` is for
+  std::set<std::string> spared;  // monitors of another job than the one that is being ended
+  std::uint64_t request = 0;     // when it changes, every monitor saves its traces
+  std::string stall;             // the key of the stall that `inspect` is for
   std::vector<ToInspect> inspect;
   // For whoever reports next.
   std::set<std::string> told;

@@ -50,6 +50,7 @@ void Reporter::take(Inquiry::Progress progress, Time now) {
   if (progress_.folder_is_slow && has_company() && !std::exchange(said_slow_, true))
     say("the shared folder is slow, so a report may come late. No host is blamed for that.");
   board_.job_size = progress_.job_size;
+  board_.has_every_rank = progress_.has_every_rank;
   board_.request = progress_.request;
   board_.silent = progress_.silent;
   board_.office = progress_.all_ended && has_company() ? Board::Office::concluding : Board::Office::held;
@@ -59,8 +60,10 @@ void Reporter::take(Inquiry::Progress progress, Time now) {
   if (board_.order == freeze && (progress_.all_frozen || now - frozen_at_ >= silence_limit(board_.job_size)))
     board_.order = end;
   if (!progress_.examination) return;
-  publish(false, now);
-  if (latest_ && latest_->hopeless && progress_.anyone_aborts && board_.order <= look) {
+  publish(progress_.examination->job_is_replaced, now);
+  if (!latest_ || !latest_->ends_a_job) return;
+  board_.spared = latest_->spared;
+  if (board_.order <= look) {
     board_.order = freeze;
     frozen_at_ = now;
   }

@@ -23,6 +23,7 @@ class Reporter {
 
   [[nodiscard]] const Board& board() const { return board_; }
   [[nodiscard]] bool has_company() const { return progress_.monitors > 1; }
+  [[nodiscard]] bool has_been_replaced() const { return latest_ && latest_->job_is_replaced; }
   [[nodiscard]] bool is_busy() const;
   // Null before the first round.
   [[nodiscard]] const std::shared_ptr<const Examination>& latest() const { return latest_; }

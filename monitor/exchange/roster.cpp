@@ -44,6 +44,18 @@ bool Roster::has_every_rank() const {
   return ranks >= job_size();
 }
 
+bool Roster::has_been_replaced() const {
+  int size = 0;
+  std::int64_t ranks = 0;
+  for (const Member& member : members_ | std::views::values) {
+    if (!member.is_at_work()) continue;
+    if (!member.summary.came_late) return false;
+    size = std::max(size, member.summary.signs.job_size);
+    ranks += member.summary.signs.ranks;
+  }
+  return size > 0 && ranks >= size;
+}
+
 // All in one place is an operation that is merely long.
 bool Roster::all_held_apart() const {
   std::set<std::uint64_t> places;

@@ -40,6 +40,8 @@ class Roster {
   [[nodiscard]] const std::map<std::string, Member>& members() const { return members_; }
   [[nodiscard]] int job_size() const;
   [[nodiscard]] bool has_every_rank() const;
+  // Whether those that came late are a whole job, and all the others have gone, as after a requeue.
+  [[nodiscard]] bool has_been_replaced() const;
   [[nodiscard]] Worry worry(Duration long_wait) const;
   // If it goes on. Only a wait that is already half as long counts.
   [[nodiscard]] std::optional<Time> when_a_wait_reaches(Duration length) const;

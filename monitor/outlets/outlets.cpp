@@ -47,7 +47,7 @@ const Finding* Outlets::take_news(const Watch& watch, const Report& report, bool
   for (const Finding& finding : report.findings) {
     if (finding.resolved || (finding.severity == Severity::warning && !warnings_too_)) continue;
     if (!is_last && !told.contains(name_when_told(finding))) continue;
-    const std::pair name(name_when_told(finding), finding.severity);
+    const std::string name = name_with_severity(finding);
     if (news == nullptr && !passed_on_.contains(name)) news = &finding;
     still_open.insert(name);
   }
@@ -58,6 +58,7 @@ const Finding* Outlets::take_news(const Watch& watch, const Report& report, bool
 void Outlets::follow(const Watch& watch, bool is_last) {
   const RunView run = watch.view();
   const Report* report = watch.report_of_job();
+  if (report == nullptr) passed_on_ = watch.handed_over();
   const Finding* news = report != nullptr ? take_news(watch, *report, is_last) : nullptr;
   metrics_.update(run, report, news != nullptr || is_last);
   // Before the command, which may have the container killed.

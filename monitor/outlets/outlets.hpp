@@ -29,7 +29,7 @@ class Outlets {
   FindingCommand command_;
   MetricsFile metrics_;
   TerminationMessage termination_;
-  std::set<std::pair<std::string, Severity>> passed_on_;
+  std::set<std::string> passed_on_;
 };
 
 }  // namespace doctor

@@ -1,9 +1,13 @@
 """One job on several hosts. tests/cluster/ has the slower tests, with the catalogue, mpirun and Slurm."""
 
 import json
+import re
 import shutil
 import signal
+import sys
 
+import pytest
+from cluster import Host
 from harness import assert_finding, eventually, open_findings
 from training import TRAINER
 
@@ -72,6 +76,52 @@ def test_a_job_can_use_the_folder_of_one_that_was_killed(cluster):
         assert (report["verdict"], [rank["steps"] for rank in report["ranks"]]) == ("healthy", [5, 5])
         assert [rank["host"] for rank in report["ranks"]] == [host.name for host in again]
     assert cluster.reports_printed() == 1
+
+
+@pytest.mark.parametrize(("end", "status"), [(Host.lose_power, 124), (Host.kill, 1)])
+def test_a_job_that_is_requeued_while_the_last_one_is_still_there_is_not_ended_with_it(cluster, end, status):
+    pages = cluster.doctor.folder / "pages"
+    flags = ["--on-hang=abort", "--stall-timeout=15", "--on-finding", f"cat >>{pages}"]
+    waiter = start_endless(cluster, 2, *flags)
+    old_run = cluster.board()["run"]
+    end(next(host for host in cluster.hosts if host is not waiter))
+
+    again = cluster.add_hosts(2)
+    start_trainers(cluster, ENDLESS, *flags)
+    assert waiter.wait() == status
+    eventually(lambda: cluster.board()["run"] != old_run or again[0].process.poll() is not None)
+    assert [host.process.poll() for host in again] == [None, None]
+    eventually(lambda: cluster.board()["has_every_rank"])
+    for host in again:
+        host.signal_monitor(signal.SIGTERM)
+    cluster.wait()
+    for report in (cluster.report(), cluster.analyze()):
+        assert report["findings"] == []
+        assert [rank["host"] for rank in report["ranks"]] == [host.name for host in again]
+    assert_finding(json.loads(pages.read_text()), pattern="silent_host")  # two would not be JSON
+
+
+def test_a_reporter_that_leaves_before_the_others_has_paged_for_them(cluster):
+    cluster.add_hosts(2)
+    pages = cluster.doctor.folder / "pages"
+    flags = ["--on-hang=abort", "--stall-timeout=20", "--on-finding", f"cat >>{pages}"]
+    place = ["env", "WORLD_SIZE=2", "MASTER_PORT=29500", f"MASTER_ADDR={cluster.hosts[0].address}"]
+    fails = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)\nopen('no such config')"
+    cluster.hosts[1].start([*place, "RANK=1", sys.executable, "-c", fails], *flags)
+    eventually(cluster.board)
+    joins = "import torch.distributed as dist; open('go', 'w'); dist.init_process_group('gloo')"
+    cluster.hosts[0].start([*place, "RANK=0", sys.executable, "-c", joins], *flags)
+    assert cluster.wait() == [124, 1]
+    assert_finding(json.loads(pages.read_text()), kind="rank_died", culprit_ranks=[1])
+
+
+def test_a_host_that_hears_from_no_other_says_where_it_waits(cluster):
+    cluster.add_hosts(2)
+    stall = ["--fault=stall", "--fault_rank=1", "--fault_step=3", "--fault_seconds=5", "--max_steps=6"]
+    start_trainers(cluster, stall, "--on-hang=abort", "--stall-timeout=2", outs=["0", "1"])
+    assert cluster.wait() == [0, 0]
+    assert re.search("rank 0 has not moved .* since all_reduce .* That needs rank 1", cluster.hosts[0].output)
+    assert "rank 1 has not moved" not in cluster.output
 
 
 def test_when_the_reporters_host_is_killed_another_names_it(cluster):

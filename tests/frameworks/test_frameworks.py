@@ -61,9 +61,7 @@ CASES = {
     "deepspeed_rank_zero_save": Case(
         found("rank_only_collective", [0], 6, kind="deadlock"), "save_checkpoint", "needs every rank", 12
     ),
-    "deepspeed_unequal_samples": Case(
-        found("unequal_forwards", [], 6), "self.embed(", "dummy forwards", 12
-    ),
+    "deepspeed_unequal_samples": Case(found("unequal_forwards", [], 6), "self.embed(", "dummy forwards", 12),
     "fsdp1_experts": Case(
         found("skipped_module", [1], 5, phase="forward", module="layers.0.moe.experts.0"),
         "expert(tokens[rows])",

@@ -55,6 +55,20 @@ TEST(SignsProperty, ALegalJobThatHasEndedCallsForNoLook) {
   }
 }
 
+TEST(Roster, AJobIsReplacedOnlyByAWholeOneThatCameLateAndOnlyOnceItHasGone) {
+  using enum Summary::Stage;
+  Roster roster;
+  const auto replaced_after = [&](const char* name, Summary::Stage stage, bool came_late) {
+    roster.hear(name, encode_summary({.stage = stage, .came_late = came_late, .signs = {2, 1}}), 1s);
+    return roster.has_been_replaced();
+  };
+  EXPECT_FALSE(replaced_after("old", ended, false));
+  EXPECT_FALSE(replaced_after("new", running, true));
+  EXPECT_FALSE(replaced_after("other old", running, false));
+  EXPECT_FALSE(replaced_after("other new", running, true));
+  EXPECT_TRUE(replaced_after("other old", ended, false));
+}
+
 class TwoMonitors : public ::testing::Test {
  protected:
   // Only the first goes on writing.
