@@ -41,10 +41,25 @@ def test_a_dump_of_every_format_opens_whole(doctor, sample):
         ("devices", {"kind": "missing_rank", "culprit_ranks": [2], "pattern": "stuck_gpu"}),
         ("hosts", {"kind": "collective_mismatch", "culprit_ranks": [1], "waiting_ranks": [0, 2]}),
         ("launch", {"kind": "collective_mismatch", "culprit_ranks": [3], "pattern": "uneven_batches"}),
+        ("guards", {"culprit_ranks": [0], "step": 10, "pattern": "rank_only_collective"}),
+        ("own-steps", {"kind": "replica_drift", "severity": "error", "culprit_ranks": [1], "step": 5}),
     ],
 )
 def test_so_does_a_dump_with_each_optional_part(doctor, sample, expected):
     assert_finding(doctor.analyze(SAMPLES / f"with-{sample}"), **expected)
+
+
+@pytest.mark.parametrize(
+    ("sample", "words"),
+    [
+        ("handler", "raised `ValueError: bad sample` at parts_ways.py:197, and issued the barrier"),
+        ("dead-thread", "it raised `ValueError: bad sample` at parts_ways.py:197"),
+        ("unfrozen-layer", "frozen, or not yet in the model, when DDP was built"),
+    ],
+)
+def test_a_stored_dump_keeps_what_explains_its_fault(doctor, sample, words):
+    (finding,) = doctor.analyze(SAMPLES / f"with-{sample}")["findings"]
+    assert words in " ".join([finding["summary"], *finding["clues"]])
 
 
 def test_of_many_runs_the_newest_is_taken_and_named(doctor, dump):
