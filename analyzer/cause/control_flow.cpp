@@ -55,8 +55,19 @@ bool evaluates_alone(const Path& path, const Path& other) {
          theirs->begun[Phase::inference] == 0;
 }
 
+// As when it logs the last step's loss. The epoch may be at an end for it, too.
+bool is_between_batches(const Path& path) {
+  const Operation* op = path.one.operation;
+  if (op == nullptr || op->label || op->step == 0) return false;
+  const StepDigest* now = find_digest(*path.one.rank, op->step);
+  const StepDigest* before = find_digest(*path.one.rank, op->step - 1);
+  return before != nullptr && before->begun[Phase::data] > 0 &&
+         (now == nullptr || now->begun[Phase::data] == 0);
+}
+
 std::optional<Cause> ran_out_of_data(const View& view) {
   if (step_of(view.own) != step_of(view.other) || evaluates_alone(view.other, view.own) ||
+      is_between_batches(view.other) ||
       steps_since_data_ran_out(view.own) <= steps_since_data_ran_out(view.other))
     return std::nullopt;
   return Cause{Pattern::uneven_batches,

@@ -69,6 +69,27 @@ std::optional<Finding> with_slip_of(const Situation& situation, int rank, Findin
   return slipped;
 }
 
+// The ranks that the culprits wait for, if those go on training while the culprits have come to a collective
+// that is no part of each step.
+std::vector<int> left_in_training(const Situation& situation, const Path& culprits) {
+  if (!is_collective(culprits.one.operation->kind) || is_in_each_step(culprits)) return {};
+  std::vector<int> absent = main_wait(situation.waits.at(culprits.ranks[0])).need->absent;
+  std::ranges::sort(absent);
+  const auto keeps_training = [&](int rank) {
+    return situation.waits.contains(rank) && is_in_each_step({{rank}, waiter(situation, rank)});
+  };
+  return std::ranges::all_of(absent, keeps_training) ? absent : std::vector<int>{};
+}
+
+Path culprits_of(const Situation& situation, const Finding& finding) {
+  return {finding.culprit_ranks, waiter(situation, finding.culprit_ranks[0])};
+}
+
+bool differ_in_group_alone(const Operation& one, const Operation& other) {
+  return one.group != other.group && one.kind == other.kind && one.bytes() == other.bytes() &&
+         one.step == other.step && !one.label && !other.label;
+}
+
 }  // namespace
 
 bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle, Finding& finding) {
@@ -84,8 +105,16 @@ bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle
   return false;
 }
 
+bool explain_by_a_drop(const Situation& situation, Finding& finding) {
+  const std::vector<int> absent = left_in_training(situation, culprits_of(situation, finding));
+  const auto drop =
+      find_dropped_batch(ranks_of(situation.job, finding.culprit_ranks), ranks_of(situation.job, absent));
+  if (drop) explain_drop(*drop, finding);
+  return drop.has_value();
+}
+
 bool explain_by_a_condition(const Situation& situation, const std::vector<int>& cycle, Finding& finding) {
-  const Path culprits{finding.culprit_ranks, waiter(situation, finding.culprit_ranks[0])};
+  const Path culprits = culprits_of(situation, finding);
   for (const int rank : cycle | std::views::take(kMostWalks)) {
     const Path other{{rank}, waiter(situation, rank)};
     const Operation& awaited = *other.one.operation;
@@ -95,26 +124,47 @@ bool explain_by_a_condition(const Situation& situation, const std::vector<int>& 
     Finding decided = finding;
     explain_paths(other, culprits, situation.run.sources, decided);
     finding.lines = decided.lines;
-    if (decided.pattern != "local_decision") return false;
+    // Within one step, one that is left out looks like one that is put off, but not until after the model's.
+    const bool left_out =
+        decided.pattern == "skipped_collective" && culprits.one.operation->label && !awaited.label;
+    if (decided.pattern != "local_decision" && !left_out) return false;
     finding = std::move(decided);
+    if (differ_in_group_alone(awaited, *culprits.one.operation))
+      finding.advice +=
+          " If both paths are meant to issue this one, check its `group`: they are in different groups.";
     return true;
   }
   return false;
 }
 
-void explain_by_a_detour(const Situation& situation, Finding& finding) {
-  const Path culprits{finding.culprit_ranks, waiter(situation, finding.culprit_ranks[0])};
-  if (!is_collective(culprits.one.operation->kind) || is_in_each_step(culprits)) return;
-  std::vector<int> absent = main_wait(situation.waits.at(culprits.ranks[0])).need->absent;
-  std::ranges::sort(absent);
-  const auto keeps_training = [&](int rank) {
-    return situation.waits.contains(rank) && is_in_each_step({{rank}, waiter(situation, rank)});
-  };
-  if (absent.empty() || !std::ranges::all_of(absent, keeps_training)) return;
-  if (const auto drop =
-          find_dropped_batch(ranks_of(situation.job, culprits.ranks), ranks_of(situation.job, absent)))
-    return explain_drop(*drop, finding);
+bool explain_by_a_detour(const Situation& situation, Finding& finding) {
+  const Path culprits = culprits_of(situation, finding);
+  const std::vector<int> absent = left_in_training(situation, culprits);
+  if (absent.empty()) return false;
   explain_paths(culprits, {absent, waiter(situation, absent[0])}, situation.run.sources, finding);
+  return true;
+}
+
+void explain_by_a_test_for_rank_0(const Situation& situation, const std::vector<int>& cycle,
+                                  Finding& finding) {
+  if (cycle[0] != 0) return;
+  Path first{.one = waiter(situation, 0)};
+  Path rest;
+  for (const int rank : cycle) {
+    const Suspect one = waiter(situation, rank);
+    Path& side = one.operation->site() == first.one.operation->site() ? first : rest;
+    if (side.ranks.empty()) side.one = one;
+    if (!is_collective(one.operation->kind) || one.operation->site() != side.one.operation->site()) return;
+    side.ranks.push_back(rank);
+  }
+  if (rest.ranks.empty() || (!finding.culprit_ranks.empty() && finding.culprit_ranks != first.ranks)) return;
+  Finding decided = finding;
+  const std::vector<int> at_fault = explain_paths(first, rest, situation.run.sources, decided);
+  finding.lines = decided.lines;
+  if (at_fault != first.ranks) return;
+  finding = std::move(decided);
+  finding.step = first.one.operation->step;
+  blame_instead(at_fault, finding);
 }
 
 }  // namespace doctor

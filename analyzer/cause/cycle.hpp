@@ -9,12 +9,20 @@ namespace doctor {
 // blocked. It names the culprits, unless the finding names others. Returns whether it applies.
 bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
 
-// For culprits that are needed in a collective of each step, which stands under a condition. Returns whether
-// it applies.
+// For culprits that are needed in a collective of each step, which stands under a condition, or which
+// they have gone past. Returns whether it applies.
 bool explain_by_a_condition(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
 
 // For culprits that have come to a collective, while the ranks that it needs go on training in another group,
 // or with messages. DeepSpeed, for one, reduces gradients in a copy of the default group.
-void explain_by_a_detour(const Situation& situation, Finding& finding);
+bool explain_by_a_detour(const Situation& situation, Finding& finding);
+
+// The same, if they came there early because they had dropped a batch.
+bool explain_by_a_drop(const Situation& situation, Finding& finding);
+
+// For a cycle of two sides, where rank 0's is under a test of the rank and the other's is not. A call that is
+// for all ranks but 0 more often has its twin further down, which is a fault of order.
+void explain_by_a_test_for_rank_0(const Situation& situation, const std::vector<int>& cycle,
+                                  Finding& finding);
 
 }  // namespace doctor

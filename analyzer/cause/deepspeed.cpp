@@ -20,29 +20,46 @@ const Remark* departure_in(const Rank& rank, std::uint64_t step) {
 }
 
 // ZeRO-3 may have prefetched the module with many others. Then no gather is missing, but the rank that
-// departs from the last step's order drops what it has prefetched, and gathers it again.
+// departs from the last step's order drops what it has prefetched, and gathers it again. By the gathers
+// alone, it is the other ranks that seem to have skipped those.
 bool explain_by_module_order(const Job& job, Finding& finding) {
-  std::vector<int> ranks;
+  std::vector<int> departed;
+  std::vector<int> alike;
   const Remark* first = nullptr;
   for (const auto& [number, involved] : finding.operations) {
     const Remark* remark = departure_in(*job.rank(number), *finding.step);
     if (remark == nullptr) continue;
     if (first == nullptr) first = remark;
-    if (remark->topic != first->topic || remark->text != first->text) return false;
-    ranks.push_back(number);
+    if (remark->topic == first->topic && remark->text == first->text) alike.push_back(number);
+    departed.push_back(number);
   }
-  if (first == nullptr || ranks.size() == finding.operations.size()) return false;
+  if (first == nullptr || departed.size() == finding.operations.size()) return false;
   const bool skipped = first->topic == "module_skipped";
-  if (!skipped && 2 * ranks.size() > finding.operations.size()) return false;
+  if (!skipped && 2 * departed.size() > finding.operations.size()) return false;
+  const Label label{"forward", first->text};
+  if (finding.pattern == "skipped_module" && finding.label == label && finding.culprit_ranks == alike)
+    return true;
 
-  finding.label = Label{"forward", first->text};
+  finding.label = label;
   if (const auto line = location_of(first->stack)) finding.location = line;
   finding.summary =
       fmt::format("{} in forward, so ZeRO-3 gave up its prefetching there, and not on the others.",
-                  ranks_that(ranks, (skipped ? "skipped " : "alone ran ") + first->text));
+                  ranks_that(alike, (skipped ? "skipped " : "alone ran ") + first->text));
+  std::vector<int> elsewhere;
+  std::ranges::set_difference(departed, alike, std::back_inserter(elsewhere));
+  if (!elsewhere.empty()) finding.summary += ' ' + ranks_that(elsewhere, "did the like at another module.");
   advise(Pattern::skipped_module, trait::kDeepSpeed, finding);
-  blame_instead(ranks, finding);
+  blame_instead(departed, finding);
   return true;
+}
+
+// If one side's is the user's own, then the user's code is the better witness.
+bool is_among_its_own_collectives(const Job& job, const Finding& finding) {
+  return std::ranges::all_of(finding.operations, [&](const auto& entry) {
+    const Operation* op = find_operation(*job.rank(entry.first), entry.second.diverged);
+    const std::optional<Frame> caller = op != nullptr ? caller_of(op->stack) : std::nullopt;
+    return caller && caller->file.find("deepspeed/") != std::string::npos;
+  });
 }
 
 bool reduces_a_bucket(const Operation* op) {
@@ -68,8 +85,11 @@ void explain_by_bucket_sizes(const Job& job, Finding& finding) {
 }  // namespace
 
 void explain_by_deepspeed(const Job& job, Finding& finding) {
-  if (finding.kind != FindingKind::collective_mismatch || !finding.pattern.empty() || !finding.step) return;
-  if (!explain_by_module_order(job, finding)) explain_by_bucket_sizes(job, finding);
+  if (finding.kind != FindingKind::collective_mismatch || !finding.step) return;
+  const bool is_open = finding.pattern.empty();
+  if ((is_open || is_among_its_own_collectives(job, finding)) && explain_by_module_order(job, finding))
+    return;
+  if (is_open) explain_by_bucket_sizes(job, finding);
 }
 
 }  // namespace doctor

@@ -6,7 +6,7 @@
 
 namespace doctor {
 
-// For a mismatch that no other rule explains.
+// What ZeRO-3 saw of the modules outranks what other rules infer from its collectives.
 void explain_by_deepspeed(const Job& job, Finding& finding);
 
 }  // namespace doctor

@@ -194,8 +194,10 @@ void explain_cycle(const Situation& situation, const Blame& blamed, const std::s
     return explain_left_out(blamed.ranks, *left_out, finding);
   const std::vector<int> cycle(core.begin(), core.end());
   if (finding.certainty == Certainty::proven && explain_by_a_slip(situation, cycle, finding)) return;
-  if (!singled_out || explain_by_a_condition(situation, cycle, finding)) return;
-  explain_by_a_detour(situation, finding);
+  if (singled_out && explain_by_a_drop(situation, finding)) return;
+  if (singled_out && explain_by_a_condition(situation, cycle, finding)) return;
+  if (singled_out && explain_by_a_detour(situation, finding)) return;
+  if (finding.certainty == Certainty::proven) explain_by_a_test_for_rank_0(situation, cycle, finding);
 }
 
 }  // namespace
@@ -234,7 +236,6 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
   finding.summary = ranks_that(cycle, "wait for each other in a cycle.");
   if (!proven)
     finding.summary += " It is not proven, as a wait in it is out of sight or another thread may act.";
-  if (blamed.ranks.empty()) finding.summary += " The evidence does not show which of them is out of order.";
   const bool messages = std::ranges::any_of(cycle, [&](int rank) {
     return is_point_to_point(wait_within(situation.waits, rank, core).operation->kind);
   });
@@ -246,6 +247,8 @@ std::vector<Finding> diagnose_deadlock(const Situation& situation) {
   }
   advise(messages ? Pattern::send_recv_order : Pattern::group_order, traits, finding);
   explain_cycle(situation, blamed, core, finding);
+  if (finding.culprit_ranks.empty())
+    finding.summary += " The evidence does not show which of them is out of order.";
   return {finding};
 }
 

@@ -23,7 +23,7 @@ constexpr std::uint64_t kBulkElements = 16;
 
 // What one copy's rank has exchanged with another's since training began.
 struct Traffic {
-  bool activations = false;
+  std::set<GroupKey> activations;  // the groups that carry them
   bool bulk = false;
   // Outside forward and backward, where parameters may be averaged: the steps in which each size was.
   std::map<std::uint64_t, std::set<std::uint32_t>> merged_sizes;
@@ -51,13 +51,13 @@ Traffic traffic_of(const Replicas& set) {
   for (const Operation& op : rank.history) {
     const bool is_real = op.dtype >= Dtype::float32 && op.dtype <= Dtype::bfloat16;
     if (op.step == 0 || !is_real || !is_shared[op.group]) continue;
-    traffic.activations = traffic.activations || is_point_to_point(op.kind) || op.kind == OpKind::all_to_all;
+    if (is_point_to_point(op.kind) || op.kind == OpKind::all_to_all) traffic.activations.insert(op.group);
     // Tensor parallelism sums activations in forward, and their gradients in backward.
     if (op.kind == OpKind::all_reduce && op.count > kBulkElements) {
       if (!op.label || op.label->phase != "backward") {
         summed_before_backward.emplace(op.step, op.count);
       } else if (summed_before_backward.contains({op.step, op.count})) {
-        traffic.activations = true;
+        traffic.activations.insert(op.group);
       }
     }
     if (op.step < rank.steps) traffic.bulk = traffic.bulk || op.count > kBulkElements;
@@ -66,6 +66,18 @@ Traffic traffic_of(const Replicas& set) {
     traffic.most_merged_in_a_step = std::max(traffic.most_merged_in_a_step, merged[op.step] += op.count);
   }
   return traffic;
+}
+
+// Activations that go only between equal copies, as within each tensor-parallel group, excuse no difference.
+bool activations_cross(const Drift& drift, const Traffic& traffic) {
+  const std::vector<Copy>& copies = drift.set->copies;
+  for (const Group& group : copies[0].rank->groups) {
+    if (!traffic.activations.contains(group.key)) continue;
+    for (std::size_t i = 1; i < drift.hashes.size(); ++i) {
+      if (drift.hashes[i] != drift.hashes[0] && rank_in_group(group, copies[i].rank->number())) return true;
+    }
+  }
+  return false;
 }
 
 // Drops the drifts that may be by design.
@@ -94,7 +106,7 @@ void keep_unexplained(const std::vector<Drift>& in_step, std::vector<Drift>& dri
     if (drift.set->declared) return averaged;
     // Then it is the gradients of other copies, of the same size, that are exchanged.
     const bool left_out = between.merges_at_each_step(own) && never_parted.contains(ranks);
-    return (averaged && !left_out) || between.activations ||
+    return (averaged && !left_out) || activations_cross(drift, between) ||
            (between.bulk && !learn_together.contains(ranks));
   });
 }

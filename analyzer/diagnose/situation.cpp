@@ -95,6 +95,9 @@ void blame_instead(std::vector<int> ranks, Finding& finding) {
   std::erase_if(finding.waiting_ranks, is_named);
   std::ranges::sort(finding.waiting_ranks);
   std::ranges::stable_partition(finding.sides, [&](const Side& side) { return is_named(side.ranks[0]); });
+  if (!is_named(finding.diff.peer) || is_named(finding.diff.rank)) return;
+  std::swap(finding.diff.rank, finding.diff.peer);
+  for (Diff::Row& row : finding.diff.rows) std::swap(row.own, row.peers);
 }
 
 bool grade_stall(const Situation& situation, Finding& finding) {

@@ -10,6 +10,10 @@ CASES = {
     "saves_by_its_own_clock": (3, 1, 7, "local_decision", "Rank 1 entered `if elapsed > 9:`"),
     "saves_by_its_own_score": (3, 1, 7, "local_decision", "in save_if_best, then parts_ways.py"),
     "validates_on_rank_0": (2, 0, 15, "rank_only_collective", "call the model's .module"),
+    "validates_before_a_barrier": (3, 0, 5, "rank_only_collective", "call the model's .module"),
+    "skips_a_batch_between_logs": (3, 1, 3, "dropped_batch", "Rank 1 skipped a batch at step 3"),
+    "returns_from_a_metric": (3, 1, 5, "skipped_collective", "the all_reduce that"),
+    "forgets_the_group": (3, 2, 4, "local_decision", "in different groups"),
     "splits_one_batch": (3, 1, 3, "uneven_microbatches", "rank 1 ran more micro-batches"),
     "skips_a_batch_after_a_probe": (3, 2, 12, "dropped_batch", "Rank 2 skipped a batch at step 12"),
     "has_another_meter": (3, 1, 10, "left_loop_early", "Rank 1 went round the loop `for _ in meters:`"),
@@ -30,7 +34,14 @@ CASES = {
 
 
 # With the gradients in another group, the ranks wait in a cycle, and no two collectives meet.
-ALSO_IN_A_CYCLE = ["saves_behind_a_guard", "saves_by_its_own_clock", "skips_a_batch_after_a_probe"]
+ALSO_IN_A_CYCLE = [
+    "saves_behind_a_guard",
+    "saves_by_its_own_clock",
+    "skips_a_batch_after_a_probe",
+    "validates_before_a_barrier",
+    "skips_a_batch_between_logs",
+    "returns_from_a_metric",
+]
 
 
 @pytest.mark.parametrize("arguments", [*CASES, *(f"{name} --second-group" for name in ALSO_IN_A_CYCLE)])

@@ -37,6 +37,11 @@ FAULTS = {
         DRIFT | {"severity": "warning", "parameter": "1.weight"},
         "one order",
     ),
+    "splits_and_leaves_one_out": (
+        4,
+        {"kind": "replica_drift", "severity": "warning", "step": 0},
+        "one order",
+    ),
     "zeroes_before_the_step": (2, NO_LEARNING | {"pattern": None}, "zero_grad"),
     "shards_after_building_the_optimizer": (
         2,
@@ -57,6 +62,7 @@ SOUND = {
     "averages_periodically": 2,
     "averages_by_hand": 2,
     "splits_a_layer_by_hand": 2,
+    "splits_and_replicates_by_hand": 4,
     "shards_the_optimizer": 2,
     "shards_and_replicates": 4,
     "starts_a_second_optimizer_late": 2,

@@ -58,6 +58,12 @@ CASES = {
         "even with no input",
         12,
     ),
+    "deepspeed_layer_drop": Case(
+        found("skipped_module", [1], 7, phase="forward", module="layers.3"),
+        "layer(hidden)",
+        "even with no input",
+        12,
+    ),
     "deepspeed_rank_zero_save": Case(
         found("rank_only_collective", [0], 6, kind="deadlock"), "save_checkpoint", "needs every rank", 12
     ),

@@ -314,12 +314,12 @@ def averages_by_hand():
     )  # it refuses a tensor that others refer to
 
 
-def splits_a_layer_by_hand():
+def splits_a_layer_by_hand(group=None, before_step=None):
     """Tensor parallelism, whose shards begin alike."""
 
     def summed(tensor):
         tensor = tensor.detach().clone()
-        dist.all_reduce(tensor)
+        dist.all_reduce(tensor, group=group)
         return tensor
 
     def model(batch):
@@ -330,7 +330,23 @@ def splits_a_layer_by_hand():
 
     torch.manual_seed(0)
     whole = nn.Linear(8, 8)
-    train(model, sgd([*whole.parameters(), *net.parameters()]))
+    torch.manual_seed(0 if group is None else rank // group.size())
+    parameters = [*whole.parameters(), *net.parameters()]
+    train(model, sgd(parameters), before_step and (lambda _: before_step(parameters)))
+
+
+def splits_and_replicates_by_hand(first_averaged=0):
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("copies", "shards"))
+
+    def average(parameters):
+        for parameter in parameters[first_averaged:]:
+            dist.all_reduce(parameter.grad, group=mesh.get_group("copies"))
+
+    splits_a_layer_by_hand(mesh.get_group("shards"), average)
+
+
+def splits_and_leaves_one_out():
+    splits_and_replicates_by_hand(first_averaged=1)
 
 
 def shards_the_optimizer():

@@ -103,6 +103,50 @@ def validates_on_rank_0():
     train(after_epoch=validate)
 
 
+def validates_before_a_barrier():
+    def validate(model, _):
+        if rank == 0:
+            with torch.no_grad():
+                model(torch.randn(4, 4))
+        synchronize()
+
+    train(after_epoch=validate)
+
+
+def skips_a_batch_between_logs():
+    def learn_and_log(model, batch, step):
+        if (rank, step) == (1, 3):
+            return False
+        if step % 5 == 2:
+            dist.all_reduce(batch.sum())
+        return learn(model, batch, step)
+
+    del net[1]
+    train(learn_and_log)
+
+
+def returns_from_a_metric():
+    def log(step):
+        boxes = torch.ones(0 if (rank, step) == (1, 5) else 3)
+        if len(boxes) == 0:
+            return
+        dist.all_reduce(boxes.mean())
+
+    train(callbacks=[log])
+
+
+def forgets_the_group():
+    group = dist.new_group()
+
+    def log(step):
+        if (rank, step) == (2, 4):
+            dist.all_reduce(torch.zeros(1))
+        else:
+            dist.all_reduce(torch.ones(1), group=group)
+
+    train(callbacks=[log])
+
+
 def splits_one_batch():
     def learn_in_parts(model, batch, step):
         for part in batch.chunk(2 if (rank, step) == (1, 3) else 1):

@@ -22,9 +22,9 @@ class Model(nn.Module):
         return self.head(hidden).pow(2).mean()
 
 
-def engine(**zero):
+def engine(build=Model, **zero):
     torch.manual_seed(0)
-    model = Model()
+    model = build()
     config = {"train_micro_batch_size_per_gpu": 4, "zero_optimization": {"reduce_bucket_size": 5000, **zero}}
     return deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[
         0
