@@ -94,8 +94,12 @@ void add_stacks(const Situation& situation, const std::vector<int>& suspects, Fi
     SharedStack first = stack_of_thread(*rank, main);
     // To the kernel, a wait for a collective is a lock or a socket like any other.
     if (const auto waits = situation.waits.find(ranks[i]);
-        waits != situation.waits.end() && main.doing != Doing::stopped)
-      first.state = fmt::format("waiting in {}", name_of(main_wait(waits->second).operation->kind));
+        waits != situation.waits.end() && main.doing != Doing::stopped) {
+      const Operation& op = *main_wait(waits->second).operation;
+      const Group* group = situation.job.group(op.group);
+      const bool joins = op.kind == OpKind::create_group && group != nullptr && group->is_world();
+      first.state = fmt::format("waiting in {}", joins ? "init_process_group" : name_of(op.kind));
+    }
     merge(std::move(first), finding.stacks);
     if (i >= suspects.size()) continue;
     denied = denied || rank->inspection->ptrace_denied;

@@ -120,6 +120,10 @@ std::optional<Time> stop_from_outside(const Job& job, const Fates& fates, const 
     return *run.interrupted - kInterruptLead;
   }
   if (first == nullptr || !was_asked_to_stop(*first)) return std::nullopt;
+  // An elastic launcher ends its ranks to admit a host. Their peers elsewhere fail before their own has
+  // acted.
+  if (first->identity.will_restart && job.spans_monitors())
+    return crashed_at(*first, run).value_or(*first->ended) - kTogether;
   const bool with_others = std::ranges::any_of(job.ranks | std::views::values, [&](const Rank* other) {
     return other != first && was_asked_to_stop(*other) && !fates.failed_in.contains(other->number());
   });

@@ -43,7 +43,7 @@ bool Exchange::shared() const {
   return joined_ && (had_company_ || (term_ > 0 && !reporter_) || last_listen_ < *joined_ + kOthersMayJoin);
 }
 
-// One that has come late after the order was given is not on its list.
+// One that has come after the order was given is not on its list until the next round.
 bool Exchange::is_spared() const {
   return board_.spared.contains(shared_.own_name()) || came_after_the_order_;
 }
@@ -132,13 +132,15 @@ void Exchange::read_board(Time now) {
     beats_since_end_ += ended_at_ ? 1 : 0;
   }
   if (run_ != board_.run) enter_run();
+  if (board_.spared.contains(shared_.own_name())) came_after_the_order_ = false;
   if (board_.office >= Board::Office::concluded) handed_over_ = board_.told;
 }
 
 void Exchange::enter_run() {
   run_ = board_.run;
   next_summary_ = {};
-  summary_.came_late = board_.has_every_rank;
+  // A run that has taken the place of the last one had every rank, too.
+  summary_.came_late = board_.has_every_rank || (summary_.came_late && summary_.signs.ranks == 0);
   came_after_the_order_ = summary_.came_late && board_.order >= Board::Order::freeze;
   reported_.reset();
   reported_term_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/analyze.hpp"
 #include "analyzer/job.hpp"
@@ -125,16 +126,29 @@ void Inquiry::judge_abort(const Evidence& evidence, Examination& found) {
   spared_ = found.spared;
 }
 
+// A new run would tell of the newcomers' hang again, and would not know whom to spare.
+bool Inquiry::may_begin_a_new_run(const Evidence& evidence, const Report& report) const {
+  if (!roster_.has_been_replaced()) return false;
+  std::vector<bool> is_at_work;
+  for (const Roster::Member& member : roster_.members() | std::views::values)
+    is_at_work.push_back(member.is_at_work());
+  const std::vector<Job> jobs = find_jobs(evidence);
+  return std::ranges::none_of(report.findings, [&](const Finding& finding) {
+    return holds_job(finding) && std::cmp_less(finding.job, jobs.size()) &&
+           std::ranges::any_of(jobs[finding.job].attempts | std::views::keys,
+                               [&](int monitor) { return is_at_work.at(monitor); });
+  });
+}
+
 std::shared_ptr<const Examination> Inquiry::examine(bool is_last) {
   Evidence evidence = read_traces();
-  Examination found{.report = analyze(evidence, *findings_),
-                    .is_last = is_last,
-                    .job_is_replaced = roster_.has_been_replaced()};
+  Examination found{.report = analyze(evidence, *findings_), .is_last = is_last};
   if (read_sources(found.report, started_, evidence.run.sources))
     found.report = analyze(evidence, *findings_);
   findings_ = found.report.findings;
   sources_ = evidence.run.sources;
   judge_abort(evidence, found);
+  found.job_is_replaced = may_begin_a_new_run(evidence, found.report);
   found.json = report_json(found.report, folder_.out());
   if (!is_last && !is_explained(found.report)) {
     // The order and the stacks have further to go than on one host, so it comes earlier.

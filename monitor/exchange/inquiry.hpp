@@ -64,6 +64,7 @@ class Inquiry {
   [[nodiscard]] Worry worry() const;
   Evidence read_traces();
   void judge_abort(const Evidence& evidence, Examination& found);
+  [[nodiscard]] bool may_begin_a_new_run(const Evidence& evidence, const Report& report) const;
   std::shared_ptr<const Examination> examine(bool is_last);
 
   SharedFolder folder_;

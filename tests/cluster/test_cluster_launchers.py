@@ -66,13 +66,15 @@ def test_srun_with_torchrun_on_each_host(cluster):
     assert head.wait() == 124
 
 
-def start_elastic(cluster, hosts, nodes, job):
+def start_elastic(cluster, hosts, nodes, job, *flags):
     for host in cluster.add_hosts(hosts):
         meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=node0:29400", f"--local-addr={host.name}"]
         timing = "--rdzv-conf=last_call_timeout=20,keep_alive_interval=1,keep_alive_max_attempt=8"
         host.env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
         host.start(
-            ["torchrun", f"--nnodes={nodes}", "--max-restarts=3", *meeting, timing, job], "--on-hang=abort"
+            ["torchrun", f"--nnodes={nodes}", "--max-restarts=3", *meeting, timing, job],
+            "--on-hang=abort",
+            *flags,
         )
 
 
@@ -92,6 +94,19 @@ def test_an_elastic_restart_is_another_attempt(cluster):
     for report in (cluster.report(), cluster.analyze()):
         assert resolved_findings(report) == [("rank_died", [1], 0, True)]
         assert [rank["job"] for rank in report["ranks"]] == [0, 0, 1, 1]
+
+
+def test_an_elastic_job_that_takes_in_a_host_has_no_fault(cluster):
+    page = ["--on-finding", f"touch {cluster.folder}/paged"]
+    start_elastic(cluster, 2, "2:3", JOBS / "fails_once.py", *page)
+    first = cluster.hosts
+    eventually((cluster.folder / "started").exists)
+    start_elastic(cluster, 1, "2:3", JOBS / "fails_once.py", *page)
+    assert [*cluster.wait(), *(host.wait() for host in first)] == [0, 0, 0]
+    for report in (cluster.report(), cluster.analyze()):
+        assert resolved_findings(report) == []
+        assert [rank["job"] for rank in report["ranks"]] == [0, 0, 1, 1, 1]
+    assert not (cluster.folder / "paged").exists()
 
 
 def test_an_elastic_job_goes_on_without_a_host_that_has_died(cluster):

@@ -16,10 +16,10 @@ ENDLESS = ["--max_steps=100000000", "--logging_steps=100000000"]
 RAN_OUT = {"kind": "collective_mismatch", "certainty": "proven", "pattern": "uneven_batches"}
 
 
-def start_trainer(cluster, rank, flags, *run_flags, out=None):
+def start_trainer(cluster, rank, flags, *run_flags, out=None, under=()):
     """There is one rank on each host."""
     place = [f"RANK={rank}", f"WORLD_SIZE={len(cluster.hosts)}", f"MASTER_ADDR={cluster.hosts[0].address}"]
-    command = ["env", *place, TRAINER, "--use_cpu", "--save_strategy=no", *flags]
+    command = [*under, "env", *place, TRAINER, "--use_cpu", "--save_strategy=no", *flags]
     cluster.hosts[rank].start(command, *run_flags, out=out)
 
 
@@ -99,6 +99,20 @@ def test_a_job_that_is_requeued_while_the_last_one_is_still_there_is_not_ended_w
         assert report["findings"] == []
         assert [rank["host"] for rank in report["ranks"]] == [host.name for host in again]
     assert_finding(json.loads(pages.read_text()), pattern="silent_host")  # two would not be JSON
+
+
+def test_a_requeued_job_that_hangs_during_the_last_ones_abort_is_ended_and_pages_once(cluster):
+    pages = cluster.doctor.folder / "pages"
+    flags = ["--on-hang=abort", "--on-finding", f"echo $NCCL_DOCTOR_FINDING_KIND >>{pages}"]
+    slow_to_end = ["sh", "-c", "trap '' TERM; \"$@\"; sleep 600", "sh"]
+    old = cluster.add_hosts(2)
+    for rank in range(2):
+        start_trainer(cluster, rank, UNEVEN, *flags, under=slow_to_end)
+    eventually(lambda: "ending the job" in cluster.output)
+    cluster.add_hosts(2)
+    start_trainers(cluster, UNEVEN, *flags)
+    assert [*cluster.wait(), *(host.wait() for host in old)] == [124] * 4
+    assert pages.read_text().split() == ["collective_mismatch"] * 2
 
 
 def test_a_reporter_that_leaves_before_the_others_has_paged_for_them(cluster):

@@ -68,6 +68,30 @@ TEST(SilentHost, IsNamedRatherThanARankThatItsLauncherEnded) {
   expect(with_silent_host(job.evidence, last).findings.at(0), {rank_died, suspected, {1}, 5});
 }
 
+TEST(SilentHost, IsNamedIfItsRankIsKnownToHaveGoneWithItsMonitor) {
+  SimulatedJob job({train(9), train(5) + spins()});
+  job.after(11s);
+  std::vector<HostDump> dumps = on_hosts(job.evidence);
+  // As the rings of a dead monitor on this machine are read.
+  Rank& gone = dumps[1].evidence.ranks[0];
+  gone.state = ProcessState::ended;
+  gone.ended = gone.last_progress;
+  dumps[1].run.facts = {};
+  dumps[1].evidence.run = {.interrupted = gone.ended};
+  const Finding finding = analyze(join_hosts(std::move(dumps))).findings.at(0);
+  expect(finding, {rank_died, suspected, {1}, 5});
+  EXPECT_EQ(finding.pattern, "silent_host");
+}
+
+TEST(Hosts, ARankThatAnElasticLauncherEndsIsNotNamed) {
+  for (const bool elastic : {false, true}) {
+    SimulatedJob job({train(5) + is_killed(SIGTERM), train(9)},
+                     {.peers_fail = true, .identity = {{"will_restart", elastic ? "1" : "0"}}});
+    job.after(5s);
+    EXPECT_EQ(analyze(join_hosts(on_hosts(job.evidence))).findings.size(), elastic ? 0 : 1);
+  }
+}
+
 TEST(SilentHost, DoesNotHideARankThatRaised) {
   SimulatedJob job({train(5) + spins() + raises(), train(9), train(9)});
   job.after(0s);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "analyzer/read/hosts/clocks.hpp"
 
@@ -25,6 +26,24 @@ bool carried_on(const HostDump& dump) {
   return dump.run.facts.over() || dump.evidence.run.monitored;
 }
 
+void mark_silent(Rank& rank) {
+  rank.silent = true;
+  rank.current = false;
+  rank.state = ProcessState::unknown;
+}
+
+// Deaths that nobody watched pass for a stop from outside, but that would have reached the others too. These
+// ranks went with their monitor, and only because it was on this machine do we know that they have ended.
+void take_back_the_stop(Evidence& evidence) {
+  const std::optional<Time> stop = std::exchange(evidence.run.interrupted, std::nullopt);
+  for (Rank& rank : evidence.ranks) {
+    if (!stop || rank.ended != stop || rank.exit_called || rank.exception) continue;
+    rank.ended.reset();
+    rank.observed = std::min(rank.observed, *stop);
+    mark_silent(rank);
+  }
+}
+
 void mark_silent_hosts(std::vector<HostDump>& dumps) {
   Time outlived_until{};
   for (const HostDump& dump : dumps)
@@ -32,16 +51,12 @@ void mark_silent_hosts(std::vector<HostDump>& dumps) {
   const bool anyone_carried_on = std::ranges::any_of(dumps, carried_on);
   for (HostDump& dump : dumps) {
     RunFacts& run = dump.evidence.run;
-    // Deaths that nobody watched pass for a stop from outside, but that would have reached the others too.
-    if (anyone_carried_on && !dump.run.facts.interrupted) run.interrupted.reset();
+    if (anyone_carried_on && !dump.run.facts.interrupted) take_back_the_stop(dump.evidence);
     if (!run.cut_short || last_look(dump) >= outlived_until) continue;
     run.cut_short = false;
     std::erase(dump.evidence.damage, kCutShort);
     for (Rank& rank : dump.evidence.ranks) {
-      if (rank.ended) continue;
-      rank.silent = true;
-      rank.current = false;
-      rank.state = ProcessState::unknown;
+      if (!rank.ended) mark_silent(rank);
     }
   }
 }
