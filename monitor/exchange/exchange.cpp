@@ -151,7 +151,10 @@ bool Exchange::office_is_vacant(Time now) const {
   if (reporter_) return false;
   if (term_ == 0) return true;
   if (board_.office == Board::Office::concluded) return !is_member() || !ended_at_;
-  if (board_.office == Board::Office::resigned && is_member()) return true;
+  // One whose job has ended lets those at work go first, or the ended would each linger in turn.
+  if (board_.office == Board::Office::resigned && is_member())
+    return !ended_at_ || board_.reporter == shared_.own_name() ||
+           now - board_changed_ >= 2 * board_interval(job_size(), false);
   return now - std::max(board_changed_, attentive_since_) >=
          silence_limit(job_size()) + (is_member() ? 0s : kNewcomerWaitsMore);
 }
