@@ -25,6 +25,7 @@ std::string_view name_in_reports(Pattern pattern) {
     case uneven_microbatches:
       return "uneven_microbatches";
     case skipped_module:
+    case repeated_module:
       return "skipped_module";
     case module_without_gradient:
       return "module_without_gradient";
@@ -152,7 +153,7 @@ constexpr auto kFixes = std::to_array<Fix>({
 
     {module_without_gradient, 0,
      "Give the module a gradient on every rank: let its output reach the loss even when it is empty, and "
-     "freeze the same parameters everywhere."},
+     "freeze the same parameters everywhere. If forward prefetches it, see that it ran at all."},
 
     {rank_only_collective, kLightning,
      "Make that call on every rank, outside is_global_zero and rank_zero_only. To log on rank 0 alone, pass "
@@ -195,6 +196,10 @@ constexpr auto kFixes = std::to_array<Fix>({
     {passed_over, 0,
      "Issue that collective on every rank. Look for an exception that is caught, or an early return, on the "
      "way to it."},
+
+    {repeated_module, 0,
+     "Run a sharded module equally often on every rank: all_reduce the count with MAX, and pad with dummy "
+     "calls. Or gather its parent as a whole."},
 
     {collective_in_handler, 0,
      "Fix that exception, and keep collectives out of `except`, `finally` and atexit code. A rank that "

@@ -13,6 +13,7 @@ enum class Pattern : std::uint8_t {
   unequal_forwards,
   uneven_microbatches,
   skipped_module,
+  repeated_module,
   module_without_gradient,
   rank_only_collective,
   local_decision,

@@ -173,9 +173,22 @@ std::optional<Cause> keeps_to_the_routine(const View& view) {
                op};
 }
 
+// The other side has always issued this side's operation at the end of an epoch, and is not yet at one.
+bool other_is_in_mid_epoch(const View& view) {
+  const Operation* op = view.own.one.operation;
+  if (op == nullptr || is_new_to_the_other(view)) return false;
+  if (steps_since_data_ran_out(view.other) && !is_between_batches(view.other)) return false;
+  return std::ranges::all_of(view.other.one.rank->history, [&](const Operation& old) {
+    if (old.site() != op->site()) return true;
+    const StepDigest* digest = find_digest(*view.other.one.rank, old.step);
+    return old.step < step_of(view.other) && digest != nullptr && digest->data_ran_out;
+  });
+}
+
 // Any of them may be where the sides parted.
 std::vector<Statement> conditions_of(const View& view) {
   std::vector<Statement> conditions;
+  if (other_is_in_mid_epoch(view)) return conditions;
   for (const auto* statements : {&view.beside, &view.within, &view.guards})
     std::ranges::remove_copy_if(*statements, std::back_inserter(conditions), &Statement::is_loop);
   if (has_a_twin(view)) std::erase_if(conditions, [](const Statement& one) { return one.tests_the_rank(); });

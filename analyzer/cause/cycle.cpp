@@ -69,10 +69,9 @@ std::optional<Finding> with_slip_of(const Situation& situation, int rank, Findin
   return slipped;
 }
 
-// The ranks that the culprits wait for, if those go on training while the culprits have come to a collective
-// that is no part of each step.
+// The ranks that the culprits' collective waits for, if those go on training.
 std::vector<int> left_in_training(const Situation& situation, const Path& culprits) {
-  if (!is_collective(culprits.one.operation->kind) || is_in_each_step(culprits)) return {};
+  if (!is_collective(culprits.one.operation->kind)) return {};
   std::vector<int> absent = main_wait(situation.waits.at(culprits.ranks[0])).need->absent;
   std::ranges::sort(absent);
   const auto keeps_training = [&](int rank) {
@@ -105,12 +104,21 @@ bool explain_by_a_slip(const Situation& situation, const std::vector<int>& cycle
   return false;
 }
 
-bool explain_by_a_drop(const Situation& situation, Finding& finding) {
-  const std::vector<int> absent = left_in_training(situation, culprits_of(situation, finding));
-  const auto drop =
-      find_dropped_batch(ranks_of(situation.job, finding.culprit_ranks), ranks_of(situation.job, absent));
-  if (drop) explain_drop(*drop, finding);
-  return drop.has_value();
+bool explain_by_a_drop(const Situation& situation, const std::vector<int>& cycle, Finding& finding) {
+  std::vector<std::vector<int>> suspects{finding.culprit_ranks};
+  if (finding.culprit_ranks.empty()) {
+    if (cycle.size() != 2) return false;
+    suspects = {{cycle[0]}, {cycle[1]}};
+  }
+  for (const std::vector<int>& ranks : suspects) {
+    const std::vector<int> absent = left_in_training(situation, {ranks, waiter(situation, ranks[0])});
+    const auto drop = find_dropped_batch(ranks_of(situation.job, ranks), ranks_of(situation.job, absent));
+    if (!drop) continue;
+    blame_instead(ranks, finding);
+    explain_drop(*drop, finding);
+    return true;
+  }
+  return false;
 }
 
 bool explain_by_a_condition(const Situation& situation, const std::vector<int>& cycle, Finding& finding) {
@@ -140,7 +148,7 @@ bool explain_by_a_condition(const Situation& situation, const std::vector<int>& 
 bool explain_by_a_detour(const Situation& situation, Finding& finding) {
   const Path culprits = culprits_of(situation, finding);
   const std::vector<int> absent = left_in_training(situation, culprits);
-  if (absent.empty()) return false;
+  if (absent.empty() || is_in_each_step(culprits)) return false;
   explain_paths(culprits, {absent, waiter(situation, absent[0])}, situation.run.sources, finding);
   return true;
 }

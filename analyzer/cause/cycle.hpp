@@ -17,8 +17,8 @@ bool explain_by_a_condition(const Situation& situation, const std::vector<int>& 
 // or with messages. DeepSpeed, for one, reduces gradients in a copy of the default group.
 bool explain_by_a_detour(const Situation& situation, Finding& finding);
 
-// The same, if they came there early because they had dropped a batch.
-bool explain_by_a_drop(const Situation& situation, Finding& finding);
+// For ranks that came to a collective early because they had dropped a batch. It settles a tie of two ranks.
+bool explain_by_a_drop(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
 
 // For a cycle of two sides, where rank 0's is under a test of the rank and the other's is not. A call that is
 // for all ranks but 0 more often has its twin further down, which is a fault of order.

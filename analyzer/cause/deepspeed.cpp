@@ -6,16 +6,22 @@
 #include <set>
 
 #include "analyzer/cause/advice.hpp"
+#include "analyzer/cause/skipped_module.hpp"
 #include "analyzer/diagnose/situation.hpp"
 #include "analyzer/words.hpp"
 
 namespace doctor {
 namespace {
 
+std::optional<Skip::Deed> deed_in(const Remark& remark) {
+  if (remark.topic == "module_skipped") return Skip::Deed::skipped;
+  if (remark.topic == "module_added") return Skip::Deed::added;
+  return remark.topic == "module_repeated" ? std::optional(Skip::Deed::repeated) : std::nullopt;
+}
+
 const Remark* departure_in(const Rank& rank, std::uint64_t step) {
-  const auto remark = std::ranges::find_if(rank.remarks, [&](const Remark& one) {
-    return one.step == step && (one.topic == "module_skipped" || one.topic == "module_added");
-  });
+  const auto remark =
+      std::ranges::find_if(rank.remarks, [&](const Remark& one) { return one.step == step && deed_in(one); });
   return remark != rank.remarks.end() ? &*remark : nullptr;
 }
 
@@ -34,22 +40,22 @@ bool explain_by_module_order(const Job& job, Finding& finding) {
     departed.push_back(number);
   }
   if (first == nullptr || departed.size() == finding.operations.size()) return false;
-  const bool skipped = first->topic == "module_skipped";
-  if (!skipped && 2 * departed.size() > finding.operations.size()) return false;
+  const Skip::Deed deed = *deed_in(*first);
+  const bool at_fault = are_at_fault(deed, departed.size(), finding.operations.size());
   const Label label{"forward", first->text};
-  if (finding.pattern == "skipped_module" && finding.label == label && finding.culprit_ranks == alike)
+  if (finding.pattern == "skipped_module" && finding.label == label && finding.culprit_ranks == departed)
     return true;
 
   finding.label = label;
   if (const auto line = location_of(first->stack)) finding.location = line;
   finding.summary =
       fmt::format("{} in forward, so ZeRO-3 gave up its prefetching there, and not on the others.",
-                  ranks_that(alike, (skipped ? "skipped " : "alone ran ") + first->text));
+                  describe_deed(alike, deed, first->text));
   std::vector<int> elsewhere;
   std::ranges::set_difference(departed, alike, std::back_inserter(elsewhere));
   if (!elsewhere.empty()) finding.summary += ' ' + ranks_that(elsewhere, "did the like at another module.");
-  advise(Pattern::skipped_module, trait::kDeepSpeed, finding);
-  blame_instead(departed, finding);
+  advise_on_deed(deed, trait::kDeepSpeed, finding);
+  blame_instead(at_fault ? departed : std::vector<int>{}, finding);
   return true;
 }
 

@@ -21,6 +21,16 @@ bool has_surplus(const StepDigest& own, const StepDigest& theirs, Phase phase) {
   return surplus(own) > surplus(theirs) && (surplus(own) > 0 || own.begun[phase] > theirs.begun[phase]);
 }
 
+// In a step that is not over, a backward may be yet to come, unless the rank has gone on to another forward
+// or to its loader's end. That takes the loader's batches out of the count.
+bool has_left_a_forward_behind(const Rank& rank, const StepDigest& own, const StepDigest& theirs) {
+  using enum Phase;
+  const bool is_in_one = own.step == rank.steps && rank.label && rank.label->phase == "forward";
+  if (own.begun[forward] <= own.begun[backward] + (is_in_one ? 1 : 0)) return false;
+  return own.begun[forward] > std::max(theirs.begun[forward], 1U) ||
+         (own.begun[data] < own.begun[forward] && own.begun[data] < theirs.begun[data]);
+}
+
 // A model that no wrapper holds marks no forwards, but one more of them shows in the size of the graph.
 bool built_one_graph_more(const StepDigest& own, const StepDigest& theirs) {
   if (own.begun[Phase::forward] != 0 || theirs.graph_nodes == 0 || own.graph_nodes <= theirs.graph_nodes)
@@ -50,10 +60,9 @@ Tally tally(const Rank& rank, const Rank& peer) {
       if (into.dropped++ == 0) into = {1, &own, peers, ran_forward};
     };
     ++compared;
-    // In a step that is not over, a backward may be yet to come.
     const bool over = own.step < rank.steps && theirs->step < peer.steps;
-    const bool forward = has_surplus(own, *theirs, Phase::forward) &&
-                         (over || own.begun[Phase::forward] > std::max(theirs->begun[Phase::forward], 1U));
+    const bool forward =
+        has_surplus(own, *theirs, Phase::forward) && (over || has_left_a_forward_behind(rank, own, *theirs));
     const bool batch = over && has_surplus(own, *theirs, Phase::data) &&
                        own.begun[Phase::inference] == theirs->begun[Phase::inference];
     if (forward || batch) count(marked, forward);

@@ -4,8 +4,11 @@
 #include <ranges>
 #include <set>
 #include <span>
+#include <utility>
 
+#include "analyzer/cause/advice.hpp"
 #include "analyzer/hash.hpp"
+#include "analyzer/words.hpp"
 
 namespace doctor {
 namespace {
@@ -65,16 +68,48 @@ const Operation* due_among(Rows agreed, const Operations& split) {
   return nullptr;
 }
 
-// One that earlier steps never ran, if a minority runs it and the rest keep to their routine.
-const Operation* new_among(Rows agreed, const Operations& split) {
-  std::set<std::uint64_t> known;
-  for (const Operations& row : agreed) known.insert(role_of(row[0]));
-  Operations unknown;
-  std::ranges::copy_if(split, std::back_inserter(unknown),
-                       [&](const Operation* op) { return !known.contains(role_of(op)); });
-  const bool one_module =
-      !unknown.empty() && std::ranges::count(unknown, role_of(unknown[0]), role_of) == std::ssize(unknown);
-  return one_module && 2 * unknown.size() <= split.size() ? unknown[0] : nullptr;
+// How often the operation's role has come in the pass that is under way, and at most in any before it.
+std::pair<int, int> times_in_a_pass(Rows agreed, const Operation* op) {
+  const auto is_same_pass = [](const Operation* a, const Operation* b) {
+    return a->step == b->step && label_of(a).phase == label_of(b).phase;
+  };
+  int now = 0;
+  int most = 0;
+  for (std::size_t row = 0; row < agreed.size(); ++row) {
+    now += role_of(agreed[row][0]) == role_of(op) ? 1 : 0;
+    if (!is_same_pass(agreed[row][0], row + 1 < agreed.size() ? agreed[row + 1][0] : op))
+      most = std::max(most, std::exchange(now, 0));
+  }
+  return {now, most};
+}
+
+// The one module that runs more often than in any earlier pass, while the other ranks keep to their routine.
+std::optional<std::pair<const Operation*, Skip::Deed>> surplus_among(Rows agreed, const Operations& split,
+                                                                     bool alike) {
+  std::optional<std::pair<const Operation*, Skip::Deed>> surplus;
+  std::set<std::uint64_t> tried;
+  for (const Operation* op : split) {
+    if (!tried.insert(role_of(op)).second) continue;
+    const auto [now, most] = times_in_a_pass(agreed, op);
+    if (now < most) continue;
+    if (surplus || !has_module(op) || now > most) return std::nullopt;
+    surplus = {op, now == 0 ? Skip::Deed::added : Skip::Deed::repeated};
+  }
+  if (!surplus || (alike && surplus->second == Skip::Deed::added)) return surplus;
+  // Otherwise it may begin another pass, as in generation.
+  const Operation* first = nullptr;
+  for (const Operations& row : this_pass(agreed, surplus->first)) first = row[0];
+  const bool is_within_a_forward =
+      first != nullptr && label_of(first).phase == "forward" && role_of(first) != role_of(surplus->first);
+  return is_within_a_forward ? surplus : std::nullopt;
+}
+
+Skip skip_of(Rows agreed, const Operations& split, const Operation* odd, Skip::Deed deed) {
+  Skip skip{.row = agreed.size(), .module = *odd->label, .deed = deed};
+  for (std::size_t i = 0; i < split.size(); ++i) {
+    if ((role_of(split[i]) == role_of(odd)) != (deed == Skip::Deed::skipped)) skip.doers.push_back(i);
+  }
+  return skip;
 }
 
 std::optional<Skip> skip_at(Rows agreed, const Operations& split) {
@@ -82,27 +117,31 @@ std::optional<Skip> skip_at(Rows agreed, const Operations& split) {
   const bool alike = std::ranges::all_of(split, [&](const Operation* op) {
     return has_module(op) && op->kind == split[0]->kind && op->label->phase == label_of(split[0]).phase;
   });
-  Skip skip{.row = agreed.size()};
+  if (const auto surplus = surplus_among(agreed, split, alike))
+    return skip_of(agreed, split, surplus->first, surplus->second);
   const Operation* odd = due_among(agreed, split);
-  if (odd == nullptr && alike) {
-    odd = new_among(agreed, split);
-    skip.is_new = odd != nullptr;
-  }
-  if (odd == nullptr) return alike ? std::optional(skip) : std::nullopt;
+  if (odd == nullptr) return alike ? std::optional(Skip{.row = agreed.size()}) : std::nullopt;
 
   // Otherwise the ranks differ in how many passes they make, and not in what a pass runs.
   auto pass = this_pass(agreed, odd);
   const bool ran_already =
       std::ranges::any_of(pass, [&](const Operations& row) { return role_of(row[0]) == role_of(odd); });
   if (!has_module(odd) || (!alike && (pass.begin() == pass.end() || ran_already))) return std::nullopt;
-  skip.module = *odd->label;
-  for (std::size_t i = 0; i < split.size(); ++i) {
-    if ((role_of(split[i]) == role_of(odd)) == skip.is_new) skip.culprits.push_back(i);
-  }
-  return skip;
+  return skip_of(agreed, split, odd, Skip::Deed::skipped);
 }
 
 }  // namespace
+
+std::string describe_deed(const std::vector<int>& doers, Skip::Deed deed, const std::string& module) {
+  if (deed == Skip::Deed::repeated) return ranks_that(doers, "repeated " + module);
+  return ranks_that(doers, (deed == Skip::Deed::added ? "alone ran " : "skipped ") + module);
+}
+
+void advise_on_deed(Skip::Deed deed, Traits traits, Finding& finding) {
+  // The ranks' forwards agreed, so a module that is missing from a backward was gathered there.
+  if (finding.label->phase == "backward") return advise(Pattern::module_without_gradient, traits, finding);
+  advise(deed == Skip::Deed::repeated ? Pattern::repeated_module : Pattern::skipped_module, traits, finding);
+}
 
 std::optional<Skip> find_skipped_module(const Lineup& lineup) {
   const auto split = std::ranges::find_if(lineup.rows, [](const Operations& row) {

@@ -115,7 +115,12 @@ View view_of(const Path& own, const Path& other, const Sources& sources) {
                         std::ranges::count(statement.is_guard ? their_source->guards : their_source->blocks,
                                            statement.block) != 0;
     view.shares_a_loop = view.shares_a_loop || (shared && statement.is_loop());
-    if (!shared && (statement.is_loop() || (!is_message && !statement.is_alike_on_every_rank())))
+    // A generator expression is a call from its own line.
+    const auto is_this = [&](const Statement& one) {
+      return one.file == statement.file && one.block == statement.block;
+    };
+    const bool known = std::ranges::any_of(view.beside, is_this) || std::ranges::any_of(to, is_this);
+    if (!shared && !known && (statement.is_loop() || (!is_message && !statement.is_alike_on_every_rank())))
       to.push_back(statement);
   };
   for (auto frame = parted; frame != mine.end(); ++frame) {

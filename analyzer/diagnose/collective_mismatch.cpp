@@ -174,8 +174,10 @@ Origin find_origin(const Situation& situation, const Conflict& conflict, const L
   const Indices blamed = blame(situation, conflict);
   const bool elsewhere = in_different_collectives(conflict) && conflict.camps.size() == 2;
   if (auto origin = elsewhere ? origin_in_a_drop(conflict, blamed) : std::nullopt) return *origin;
-  if (const auto skip = find_skipped_module(lineup))
-    return {lineup.at(skip->row), skip->culprits, skip->row, skip};
+  if (const auto skip = find_skipped_module(lineup)) {
+    const bool at_fault = are_at_fault(skip->deed, skip->doers.size(), lineup.ranks.size());
+    return {lineup.at(skip->row), at_fault ? skip->doers : Indices{}, skip->row, skip};
+  }
   if (const auto row =
           elsewhere ? find_slip(lineup, membership(conflict, conflict.camps[1])) : std::nullopt) {
     Conflict earlier = conflict;
@@ -191,10 +193,11 @@ void explain_skip(const Conflict& conflict, const Origin& origin, Finding& findi
   const Skip& skip = *origin.skip;
   const std::uint64_t position = origin.parties[0].operation->position;
   if (skip.module) finding.label = skip.module;
+  std::vector<int> doers;
+  for (const std::size_t party : skip.doers) doers.push_back(origin.parties[party].rank->number());
+  std::ranges::sort(doers);
   const std::string what =
-      skip.module
-          ? ranks_that(finding.culprit_ranks, (skip.is_new ? "alone ran " : "skipped ") + skip.module->module)
-          : "The ranks ran different modules";
+      skip.module ? describe_deed(doers, skip.deed, skip.module->module) : "The ranks ran different modules";
   finding.summary = fmt::format("{} in {}, at collective {} of {}.", what, finding.label->phase, position + 1,
                                 name_group(*conflict.group));
   if (position != conflict.position) {
@@ -206,9 +209,7 @@ void explain_skip(const Conflict& conflict, const Origin& origin, Finding& findi
     const Operation& op = *party.operation;
     if (skip.module && op.label && *op.label == *skip.module) finding.location = location_of(op.stack);
   }
-  // The ranks' forwards agreed, so a module that is missing from a backward did run.
-  advise(finding.label->phase == "backward" ? Pattern::module_without_gradient : Pattern::skipped_module,
-         origin.parties[0].rank->traits, finding);
+  advise_on_deed(skip.deed, origin.parties[0].rank->traits, finding);
 }
 
 // The two parties that the report compares: a culprit, if there is one, and a rank on another side.

@@ -194,7 +194,7 @@ void explain_cycle(const Situation& situation, const Blame& blamed, const std::s
     return explain_left_out(blamed.ranks, *left_out, finding);
   const std::vector<int> cycle(core.begin(), core.end());
   if (finding.certainty == Certainty::proven && explain_by_a_slip(situation, cycle, finding)) return;
-  if (singled_out && explain_by_a_drop(situation, finding)) return;
+  if (explain_by_a_drop(situation, cycle, finding)) return;
   if (singled_out && explain_by_a_condition(situation, cycle, finding)) return;
   if (singled_out && explain_by_a_detour(situation, finding)) return;
   if (finding.certainty == Certainty::proven) explain_by_a_test_for_rank_0(situation, cycle, finding);

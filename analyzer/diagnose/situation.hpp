@@ -39,6 +39,7 @@ void add_side(std::vector<Side>& sides, int rank, std::string doing, std::option
 void add_waiting_sides(const Situation& situation, const std::vector<int>& ranks, Finding& finding);
 
 // Names these ranks, which are sorted, as having diverged at the finding's step. Those that it named wait.
+// With none, it names nobody.
 void blame_instead(std::vector<int> ranks, Finding& finding);
 
 // Grades a stall by its length and by what became of `finding.waiting_ranks`. Returns false if it is

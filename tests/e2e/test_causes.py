@@ -12,6 +12,9 @@ CASES = {
     "validates_on_rank_0": (2, 0, 15, "rank_only_collective", "call the model's .module"),
     "validates_before_a_barrier": (3, 0, 5, "rank_only_collective", "call the model's .module"),
     "skips_a_batch_between_logs": (3, 1, 3, "dropped_batch", "Rank 1 skipped a batch at step 3"),
+    "drops_the_last_batch": (2, 1, 4, "dropped_batch", "it ran the forward, and no backward followed"),
+    "drops_a_batch_before_a_metric": (2, 1, 3, "dropped_batch", "Rank 1 skipped a batch at step 3"),
+    "breaks_before_a_validation": (3, 1, 7, "left_loop_early", "in enumerate(batches(5)):`"),
     "returns_from_a_metric": (3, 1, 5, "skipped_collective", "the all_reduce that"),
     "forgets_the_group": (3, 2, 4, "local_decision", "in different groups"),
     "splits_one_batch": (3, 1, 3, "uneven_microbatches", "rank 1 ran more micro-batches"),
@@ -40,6 +43,7 @@ ALSO_IN_A_CYCLE = [
     "skips_a_batch_after_a_probe",
     "validates_before_a_barrier",
     "skips_a_batch_between_logs",
+    "drops_a_batch_before_a_metric",
     "returns_from_a_metric",
 ]
 
@@ -54,6 +58,25 @@ def test_the_rank_the_step_and_the_cause_are_named(doctor, arguments):
         assert_finding(report, culprit_ranks=[culprit], step=step, pattern=pattern)
         finding = report["findings"][0]
         assert words in " ".join([finding["summary"], finding["advice"], *finding["clues"]])
+
+
+@pytest.mark.parametrize(
+    ("ranks", "arguments", "culprits", "module", "words"),
+    [
+        (2, "1 01223", [1], "layers.2", "Rank 1 repeated layers.2"),
+        (3, "02 01223", [0, 2], "layers.2", "equally often"),
+        (2, "1 01234", [1], "layers.4", "Rank 1 alone ran layers.4"),
+        (3, "01 01423", [], "layers.4", "Ranks 0-1 alone ran layers.4"),
+        (3, "1 123 --accumulate", [1], "layers.0", "Rank 1 skipped layers.0"),
+    ],
+)
+def test_a_sharded_layer_out_of_turn_is_named(doctor, ranks, arguments, culprits, module, words):
+    job = forked(ranks, JOBS / "routes_layers.py", *arguments.split())
+    assert doctor.run(job, "--on-hang=abort") in (1, 124)
+    for report in (doctor.report(), doctor.analyze()):
+        assert_finding(report, culprit_ranks=culprits, step=4, pattern="skipped_module", module=module)
+        finding = report["findings"][0]
+        assert words in f"{finding['summary']} {finding['advice']}"
 
 
 def test_an_exception_that_a_barrier_keeps_from_being_printed_is_named(either):

@@ -64,6 +64,12 @@ CASES = {
         "even with no input",
         12,
     ),
+    "deepspeed_layer_repeat": Case(
+        found("skipped_module", [1], 7, phase="forward", module="layers.2"),
+        "layer(hidden)",
+        "equally often",
+        12,
+    ),
     "deepspeed_rank_zero_save": Case(
         found("rank_only_collective", [0], 6, kind="deadlock"), "save_checkpoint", "needs every rank", 12
     ),

@@ -125,6 +125,45 @@ def skips_a_batch_between_logs():
     train(learn_and_log)
 
 
+def drops_the_last_batch():
+    def learn_if_finite(model, batch, step):
+        loss = model(batch).sum()
+        if (rank, step) == (1, 4):
+            return False
+        loss.backward()
+        return True
+
+    del net[1]
+    train(learn_if_finite, after_epoch=lambda *_: synchronize())
+
+
+def drops_a_batch_before_a_metric():
+    def learn_and_log(model, batch, step):
+        loss = model(batch).sum()
+        if (rank, step) == (1, 3):
+            return False
+        loss.backward()
+        if step % 5 == 4:
+            dist.all_reduce(loss.detach())
+        return True
+
+    del net[1]
+    train(learn_and_log)
+
+
+def breaks_before_a_validation():
+    model, optimizer = DDP(net[0]), torch.optim.SGD(net.parameters(), lr=0.01)
+    validation = batches(2)
+    for epoch in range(3):
+        for index, batch in enumerate(batches(5)):
+            learn(model, batch, index)
+            optimizer.step()
+            if (rank, epoch, index) == (1, 1, 1):
+                break
+        if validation:
+            dist.all_reduce(torch.ones(1))
+
+
 def returns_from_a_metric():
     def log(step):
         boxes = torch.ones(0 if (rank, step) == (1, 5) else 3)

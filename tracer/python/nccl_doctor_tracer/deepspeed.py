@@ -37,6 +37,8 @@ def _note_departure(coordinator: object) -> None:
         topic = "module_added"
     elif ids.index(id(module)) > place and ids.index(ids[place]) == place:
         topic, module = "module_skipped", order[place]
+    elif ids.index(id(module)) < place and phases.is_in("forward"):
+        topic = "module_repeated"
     else:
         return
     if (name := _names.get(module)) and next(_departures) < MAX_DEPARTURES:

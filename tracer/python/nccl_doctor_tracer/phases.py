@@ -49,6 +49,10 @@ def end(*_: object, flags: int = 0) -> None:
         ring.mark_phase(0, flags, 0, 0)
 
 
+def is_in(phase: str) -> bool:
+    return _phase == phase
+
+
 def watch(owner: object, name: str, before: Hook | None = None, after: Hook | None = None) -> None:
     """Calls the hooks around `owner.name`, if there is one, with its positional arguments."""
     original = getattr(owner, name, None)
