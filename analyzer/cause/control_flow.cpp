@@ -66,10 +66,12 @@ bool is_between_batches(const Path& path) {
 }
 
 std::optional<Cause> ran_out_of_data(const View& view) {
+  const auto since = steps_since_data_ran_out(view.own);
   if (step_of(view.own) != step_of(view.other) || evaluates_alone(view.other, view.own) ||
-      is_between_batches(view.other) ||
-      steps_since_data_ran_out(view.own) <= steps_since_data_ran_out(view.other))
+      since <= steps_since_data_ran_out(view.other))
     return std::nullopt;
+  // An end that was found a step ago is one that the other side has looked for, too.
+  if (since == 0U && is_between_batches(view.other)) return std::nullopt;
   return Cause{Pattern::uneven_batches,
                fmt::format("{} while {} had more.", ranks_that(view.own.ranks, "ran out of batches"),
                            name_ranks(view.other.ranks))};

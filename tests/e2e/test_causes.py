@@ -15,6 +15,7 @@ CASES = {
     "drops_the_last_batch": (2, 1, 4, "dropped_batch", "it ran the forward, and no backward followed"),
     "drops_a_batch_before_a_metric": (2, 1, 3, "dropped_batch", "Rank 1 skipped a batch at step 3"),
     "breaks_before_a_validation": (3, 1, 7, "left_loop_early", "in enumerate(batches(5)):`"),
+    "runs_out_while_fetching_ahead": (2, 1, 5, "uneven_batches", "Rank 1 ran out of batches"),
     "returns_from_a_metric": (3, 1, 5, "skipped_collective", "the all_reduce that"),
     "forgets_the_group": (3, 2, 4, "local_decision", "in different groups"),
     "splits_one_batch": (3, 1, 3, "uneven_microbatches", "rank 1 ran more micro-batches"),

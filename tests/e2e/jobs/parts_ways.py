@@ -164,6 +164,18 @@ def breaks_before_a_validation():
             dist.all_reduce(torch.ones(1))
 
 
+def runs_out_while_fetching_ahead():
+    model, optimizer = DDP(net[0]), torch.optim.SGD(net.parameters(), lr=0.01)
+    loader = iter(batches(5 if rank == 1 else 7))
+    upcoming = next(loader)
+    while upcoming is not None:
+        dist.broadcast(torch.zeros(1), 0)  # as Lightning asks for a SIGTERM before each batch
+        batch, upcoming = upcoming, next(loader, None)
+        learn(model, batch, None)
+        optimizer.step()
+    synchronize()
+
+
 def returns_from_a_metric():
     def log(step):
         boxes = torch.ones(0 if (rank, step) == (1, 5) else 3)
