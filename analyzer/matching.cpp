@@ -44,6 +44,14 @@ struct Cursor {
   std::span<const Operation* const> rest;
 };
 
+// A large job's histories are far from the cache, and a scan jumps from one to the next at each operation.
+void prefetch_ahead(const Cursor& cursor) {
+  constexpr std::size_t kAhead = 3;
+  if (cursor.rest.size() <= kAhead) return;
+  __builtin_prefetch(&cursor.rest[kAhead]->position);
+  __builtin_prefetch(&cursor.rest[kAhead]->kind);
+}
+
 // Moves every cursor past the lowest position that any has, and returns what was there.
 void take_next(std::vector<Cursor>& cursors, std::vector<Suspect>& parties,
                std::vector<std::size_t>& members) {
@@ -58,6 +66,7 @@ void take_next(std::vector<Cursor>& cursors, std::vector<Suspect>& parties,
     parties.push_back({cursor.rank, cursor.rest.front()});
     members.push_back(cursor.member);
     cursor.rest = cursor.rest.subspan(1);
+    prefetch_ahead(cursor);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "analyzer/analyze.hpp"
 
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <memory>
 
@@ -29,6 +31,8 @@ int exit_status_of(Verdict verdict) {
 }
 
 int analyze_paths(const AnalyzeFlags& flags) {
+  // Otherwise the buffers of each file go back to the kernel, and are faulted in again for the next.
+  mallopt(M_TOP_PAD, 16 << 20);
   // Never freed: for a large job, that would be a tenth of the time.
   const auto& [evidence, earlier, folder] = *new Loaded(load_evidence(flags.paths));
   const Report report = analyze(evidence, earlier);
