@@ -84,6 +84,13 @@ std::string name_ranks(std::vector<int> ranks) {
   return fmt::format("{} {}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(ranges, ","));
 }
 
+std::string divergence_at(std::uint64_t step, const std::vector<int>& culprits,
+                          const std::vector<int>& everyone) {
+  return fmt::format("{} at step {}.",
+                     culprits.empty() ? ranks_that(everyone, "disagree") : ranks_that(culprits, "diverged"),
+                     step);
+}
+
 std::string name_hosts(const Job& job, const std::vector<int>& ranks) {
   constexpr std::size_t kMaxNamed = 4;
   std::set<std::string_view> seen;

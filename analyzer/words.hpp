@@ -14,6 +14,9 @@ std::string name_ranks(std::vector<int> ranks);
 // The same, to begin a sentence, and followed by the form of the verb that agrees with it.
 std::string ranks_that(const std::vector<int>& ranks, std::string_view singular, std::string_view plural);
 std::string ranks_that(const std::vector<int>& ranks, std::string_view verb);
+// "Rank 2 diverged at step 7." With no culprits, it is `everyone` who disagree.
+std::string divergence_at(std::uint64_t step, const std::vector<int>& culprits,
+                          const std::vector<int>& everyone = {});
 
 // "node-3", or "node-3, node-4 and 6 more hosts". Empty if none is known.
 std::string name_hosts(const Job& job, const std::vector<int>& ranks);

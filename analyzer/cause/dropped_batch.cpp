@@ -128,7 +128,7 @@ void explain_drop(const Drop& drop, Finding& finding) {
   finding.diff = drop.diff;
   finding.label = Label{drop.ran_forward ? "forward" : "data"};
   if (const auto line = location_of(drop.digest->forward)) finding.location = line;
-  finding.headline = fmt::format("{} at step {}.", ranks_that(finding.culprit_ranks, "diverged"), step);
+  finding.headline = divergence_at(step, finding.culprit_ranks);
   finding.summary =
       fmt::format("Rank {} skipped a batch at step {}: it {}, and no backward followed.", drop.rank->number(),
                   step, drop.ran_forward ? "ran the forward" : "took the batch");

@@ -62,7 +62,7 @@ bool have_left_out(const Job& job, const std::vector<int>& ranks, const Suspect&
 void explain_left_out(const std::vector<int>& ranks, const Operation& awaited, Finding& finding) {
   finding.step = awaited.step;
   finding.location = location_of(awaited.stack);
-  finding.headline = fmt::format("{} at step {}.", ranks_that(ranks, "diverged"), awaited.step);
+  finding.headline = divergence_at(awaited.step, ranks);
   finding.summary += fmt::format(" {} the {} that had been part of each step until then.",
                                  ranks_that(ranks, "went past"), name_of(awaited.kind));
   advise(Pattern::skipped_collective, 0, finding);

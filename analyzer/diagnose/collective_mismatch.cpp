@@ -195,7 +195,6 @@ void explain_skip(const Conflict& conflict, const Origin& origin, Finding& findi
   if (skip.module) finding.label = skip.module;
   std::vector<int> doers;
   for (const std::size_t party : skip.doers) doers.push_back(origin.parties[party].rank->number());
-  std::ranges::sort(doers);
   const std::string what =
       skip.module ? describe_deed(doers, skip.deed, skip.module->module) : "The ranks ran different modules";
   finding.summary = fmt::format("{} in {}, at collective {} of {}.", what, finding.label->phase, position + 1,
@@ -341,10 +340,7 @@ Finding finding_for(const Situation& situation, const Conflict& conflict) {
                      : shown.step;
   finding.location = location_of(shown.stack);
   if (shown.label) finding.label = *shown.label;
-  finding.headline = fmt::format(
-      "{} at step {}.",
-      culprits.empty() ? ranks_that(ranks, "disagree") : ranks_that(finding.culprit_ranks, "diverged"),
-      *finding.step);
+  finding.headline = divergence_at(*finding.step, finding.culprit_ranks, ranks);
   finding.summary = fmt::format("At {} {} of {}, {}.", is_message ? "message" : "collective",
                                 conflict.position + 1, name_group(*conflict.group), differs);
   finding.advice = advice;

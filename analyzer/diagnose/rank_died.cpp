@@ -213,8 +213,7 @@ void explain_leaving(const Situation& situation, const Suspect& stayer, const st
     finding.location = location_of(own.stack);
     finding.diff = diff_around(job, lineup, *row, blames_stayers ? has_left.size() - 1 : 0,
                                blames_stayers ? 0 : has_left.size() - 1);
-    finding.headline =
-        fmt::format("{} at step {}.", ranks_that(finding.culprit_ranks, "diverged"), *finding.step);
+    finding.headline = divergence_at(*finding.step, finding.culprit_ranks);
     finding.summary += fmt::format(
         " The ranks had parted at collective {}, and from there on each paired with the wrong one.",
         own.position + 1);

@@ -93,10 +93,7 @@ void blame_instead(std::vector<int> ranks, Finding& finding) {
   for (const int rank : std::exchange(finding.culprit_ranks, ranks)) finding.waiting_ranks.push_back(rank);
   std::erase_if(finding.waiting_ranks, is_named);
   std::ranges::sort(finding.waiting_ranks);
-  finding.headline = fmt::format(
-      "{} at step {}.",
-      ranks.empty() ? ranks_that(finding.waiting_ranks, "disagree") : ranks_that(ranks, "diverged"),
-      finding.step.value_or(0));
+  finding.headline = divergence_at(finding.step.value_or(0), ranks, finding.waiting_ranks);
   std::ranges::stable_partition(finding.sides, [&](const Side& side) { return is_named(side.ranks[0]); });
   if (!is_named(finding.diff.peer) || is_named(finding.diff.rank)) return;
   std::swap(finding.diff.rank, finding.diff.peer);

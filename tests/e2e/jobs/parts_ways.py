@@ -125,27 +125,27 @@ def skips_a_batch_between_logs():
     train(learn_and_log)
 
 
-def drops_the_last_batch():
-    def learn_if_finite(model, batch, step):
-        loss = model(batch).sum()
-        if (rank, step) == (1, 4):
-            return False
+def learn_unless(is_dropped, model, batch):
+    loss = model(batch).sum()
+    if not is_dropped:
         loss.backward()
-        return True
+    return not is_dropped
 
+
+def drops_the_last_batch():
     del net[1]
-    train(learn_if_finite, after_epoch=lambda *_: synchronize())
+    train(
+        lambda model, batch, step: learn_unless((rank, step) == (1, 4), model, batch),
+        after_epoch=lambda *_: synchronize(),
+    )
 
 
 def drops_a_batch_before_a_metric():
     def learn_and_log(model, batch, step):
-        loss = model(batch).sum()
-        if (rank, step) == (1, 3):
-            return False
-        loss.backward()
+        learnt = learn_unless((rank, step) == (1, 3), model, batch)
         if step % 5 == 4:
-            dist.all_reduce(loss.detach())
-        return True
+            dist.all_reduce(batch.sum())
+        return learnt
 
     del net[1]
     train(learn_and_log)
