@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 DOCTOR = Path(__file__).resolve().parents[1] / "build/bin/nccl-doctor"
@@ -23,14 +24,17 @@ TRACERS = {"native": "auto", "portable": "portable"}
 VARIANTS = ("untraced", "flight recorder", *TRACERS)
 
 
-def serve_turns(paced: bool) -> None:
+def called_from(depth: int, function: Callable[[], float]) -> float:
+    return called_from(depth - 1, function) if depth else function()
+
+
+def serve_turns(paced: bool, inference: bool, depth: int) -> None:
     """Answers each line of input with the microseconds that a call took in one turn."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     import torch
     import torch.distributed as dist
 
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    tensor = torch.zeros(1)
     matrix = torch.ones(128, 128)
 
     def back_to_back() -> float:
@@ -46,14 +50,18 @@ def serve_turns(paced: bool) -> None:
         dist.all_reduce(tensor)
         return time.perf_counter() - start
 
-    for _ in sys.stdin:
-        seconds = statistics.median(after_work() for _ in range(PACED_CALLS)) if paced else back_to_back()
-        print(seconds * 1e6, flush=True)
+    def turn() -> float:
+        return statistics.median(after_work() for _ in range(PACED_CALLS)) if paced else back_to_back()
+
+    with torch.inference_mode(inference):
+        tensor = torch.zeros(1)
+        for _ in sys.stdin:
+            print(called_from(depth, turn) * 1e6, flush=True)
     dist.destroy_process_group()
 
 
-def start(variant: str, folder: Path, paced: bool) -> "subprocess.Popen[str]":
-    command = [sys.executable, __file__, "--serve", *(["--paced"] if paced else [])]
+def start(variant: str, folder: Path) -> "subprocess.Popen[str]":
+    command = [sys.executable, __file__, "--serve", *sys.argv[1:]]
     if variant in TRACERS:
         command = [
             str(DOCTOR),
@@ -78,7 +86,7 @@ def take_turn(worker: "subprocess.Popen[str]") -> float:
 def measure(turns: int, order: random.Random, paced: bool) -> dict[str, float]:
     """The untraced time, and what each other variant adds to it."""
     with tempfile.TemporaryDirectory() as folder:
-        workers = {variant: start(variant, Path(folder), paced) for variant in VARIANTS}
+        workers = {variant: start(variant, Path(folder)) for variant in VARIANTS}
         rounds = [
             {variant: take_turn(workers[variant]) for variant in order.sample(VARIANTS, len(VARIANTS))}
             for _ in range(WARM_UP_TURNS + turns)
@@ -102,10 +110,14 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=9, help="sets of new processes")
     parser.add_argument("--turns", type=int, default=100, help="turns that each process takes")
     parser.add_argument("--paced", action="store_true", help="compute for a millisecond before each call")
+    parser.add_argument(
+        "--inference", action="store_true", help="where there is no autograd fallback to spare"
+    )
+    parser.add_argument("--depth", type=int, default=0, help="more Python frames under the call")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
-        return serve_turns(args.paced)
+        return serve_turns(args.paced, args.inference, args.depth)
 
     order = random.Random(0)
     runs = [measure(args.turns, order, args.paced) for _ in range(args.repeats)]

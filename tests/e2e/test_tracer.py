@@ -46,6 +46,27 @@ def test_both_tracers_know_every_operator_of_this_pytorch():
     assert operators <= set(native)
 
 
+def test_every_way_through_the_dispatcher_is_recorded_once_and_behaves_as_untraced(either):
+    command = [sys.executable, JOBS / "dispatch_modes.py"]
+    assert either.run(command) == 0
+    assert either.stdout == either.run_untraced(command).stdout
+    for seen in ("[True]", "a mode saw c10d.allreduce_", "['c10d::allreduce_']", "own autograd kernel ran"):
+        assert seen in either.stdout
+    assert [rank["operations"] for rank in either.report()["ranks"]] == [10]
+
+
+def test_the_typed_kernels_fit_this_pytorch(doctor):
+    """One that did not would give way to the boxed kernel, which is only slower."""
+    script = """
+names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::")]
+print(*(name[6:] for name in names if torch._C._dispatch_has_kernel_for_dispatch_key(name, "AutogradCPU")))
+"""
+    assert doctor.run([sys.executable, "-c", ONE_RANK + script]) == 0
+    typed = re.findall(r'name == "(\w+)"', (ROOT / "tracer/torch/kernel.cpp").read_text())
+    assert "allreduce_" in typed
+    assert sorted(doctor.stdout.split()) == sorted(typed)
+
+
 def test_the_tracer_keeps_no_tensor_alive(either):
     script = """
 import time, weakref

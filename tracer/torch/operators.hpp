@@ -2,10 +2,10 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/core/ivalue.h>
 
 #include <algorithm>
 #include <array>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <vector>
 
 #include "tracer/ring/call.hpp"
@@ -80,13 +80,6 @@ inline Dtype dtype_of(const at::Tensor& tensor) {
   }
 }
 
-// The tensors of a Tensor or a Tensor[], or the first list of a Tensor[][].
-inline c10::ArrayRef<c10::IValue> tensors_of(const c10::IValue& argument) {
-  if (argument.isTensor()) return argument;
-  const auto list = argument.toListRef();
-  return list.empty() || list[0].isTensor() ? list : list[0].toListRef();
-}
-
 inline void describe_tensor(const at::Tensor& tensor, Call& call) {
   call.count = tensor.numel();
   call.dtype = dtype_of(tensor);
@@ -95,25 +88,29 @@ inline void describe_tensor(const at::Tensor& tensor, Call& call) {
   call.dimensions = static_cast<std::uint32_t>(tensor.dim());
 }
 
+using Splits = std::vector<std::int64_t>;
+
 // Bytes for and from each member. It must outlive the Call that it is attached to.
 struct PeerSizes {
   std::vector<std::int64_t> send;
   std::vector<std::int64_t> recv;
 
-  static std::vector<std::int64_t> of_list(const c10::IValue& argument) {
+  static std::vector<std::int64_t> of_list(c10::ArrayRef<at::Tensor> tensors) {
     std::vector<std::int64_t> sizes;
-    for (const c10::IValue& item : tensors_of(argument)) {
-      sizes.push_back(item.toTensor().numel() * item.toTensor().element_size());
-    }
+    for (const at::Tensor& tensor : tensors) sizes.push_back(tensor.numel() * tensor.element_size());
     return sizes;
   }
 
-  static std::vector<std::int64_t> of_splits(const at::Tensor& tensor, const c10::IValue& rows, int members) {
-    const std::int64_t bytes = tensor.numel() * tensor.element_size();
-    std::vector<std::int64_t> sizes = rows.toIntVector();
-    for (std::int64_t& size : sizes) size = bytes == 0 ? 0 : size * (bytes / tensor.size(0));
-    if (sizes.empty()) sizes.assign(members, bytes / members);
-    return sizes;
+  // It takes all_to_all_single's arguments, in their order.
+  static PeerSizes of_splits(const at::Tensor& output, const at::Tensor& input,
+                             const c10d::ProcessGroup& group, Splits output_rows, Splits input_rows) {
+    const auto in_bytes = [members = group.getSize()](const at::Tensor& tensor, Splits sizes) {
+      const std::int64_t bytes = tensor.numel() * tensor.element_size();
+      for (std::int64_t& size : sizes) size = bytes == 0 ? 0 : size * (bytes / tensor.size(0));
+      if (sizes.empty()) sizes.assign(members, bytes / members);
+      return sizes;
+    };
+    return {in_bytes(input, std::move(input_rows)), in_bytes(output, std::move(output_rows))};
   }
 
   // Says nothing when every size is the call's own.
