@@ -38,14 +38,15 @@ Look WatchedRing::look(std::uint64_t now) {
   }
   if (damaged_) return {{.totals = {.flags = process_flag::kRingDamaged}}, probe};
   make_fit_to_keep(reading.entries);
-  std::uint64_t device_progress = 0;
+  std::uint64_t progress = 0;
   for (const auto& [channel, value] : reading.counts) {
-    if (channel.lane == Lane::kernel_progress || channel.lane == Lane::marker_progress)
-      device_progress += value;
+    if (channel.lane == Lane::kernel_progress || channel.lane == Lane::marker_progress ||
+        channel.lane == Lane::module)
+      progress += value;
   }
-  const bool moved = reading.totals.head != head_ || device_progress != device_progress_ ||
-                     !reading.records.empty() || !reading.entries.empty();
-  device_progress_ = device_progress;
+  const bool moved = reading.totals.head != head_ || progress != progress_ || !reading.records.empty() ||
+                     !reading.entries.empty();
+  progress_ = progress;
   // The first look finds everything new, however long the process has been still.
   moved_ = moved && unchanged_since_ != 0;
   if (moved || unchanged_since_ == 0) unchanged_since_ = ring::now();

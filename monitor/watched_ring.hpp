@@ -32,7 +32,7 @@ class WatchedRing {
   bool damaged_ = false;
   bool moved_ = false;
   std::uint64_t head_ = 0;
-  std::uint64_t device_progress_ = 0;
+  std::uint64_t progress_ = 0;
   std::uint64_t unchanged_since_ = 0;
 };
 

@@ -15,6 +15,7 @@ namespace {
 using Fields = std::map<std::string_view, std::string>;
 
 Scope::Place current{.phase = "setup"};
+std::atomic<std::uint64_t>* module_gauge = nullptr;
 
 std::uint32_t add_entry(EntryKind kind, const Fields& fields, std::uint64_t key = 0) {
   std::string text;
@@ -24,11 +25,19 @@ std::uint32_t add_entry(EntryKind kind, const Fields& fields, std::uint64_t key 
 
 std::uint32_t label_of(const Scope::Place& place) {
   if (!nccl_doctor_is_open()) return 0;
-  const std::hash<std::string_view> hash;
-  const std::uint64_t key = ring::mix(hash(place.phase), hash(place.module));
+  const std::uint64_t key =
+      ring::mix(reinterpret_cast<std::uintptr_t>(place.phase), std::hash<std::string_view>()(place.module));
   if (const std::uint32_t known = nccl_doctor_lookup(key); known != 0) return known;
-  return add_entry(EntryKind::label,
-                   {{"phase", std::string(place.phase)}, {"module", std::string(place.module)}}, key);
+  return add_entry(EntryKind::label, {{"phase", place.phase}, {"module", std::string(place.module)}}, key);
+}
+
+void show_module(std::uint32_t label) {
+  if (module_gauge != nullptr) module_gauge->store(label, std::memory_order_relaxed);
+}
+
+void show_phase(std::uint32_t label) {
+  nccl_doctor_set_label(label);
+  show_module(label);
 }
 
 std::string as_run(Members members) {
@@ -39,6 +48,7 @@ std::string as_run(Members members) {
 
 bool join(const Placement& placement) {
   if (!nccl_doctor_open()) return false;
+  module_gauge = nccl_doctor_gauge(Lane::module, 0, 0);
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   add_entry(EntryKind::identity, {{"rank", std::to_string(placement.rank)},
@@ -63,12 +73,12 @@ std::uint32_t call_site() {
   return add_entry(EntryKind::stack, {{"frames", std::to_string(frame)}}, key);
 }
 
-Scope Scope::phase(std::string_view name, Site site) {
-  return Scope({name, "", site}, nccl_doctor_set_label);
+Scope Scope::phase(const char* name, Site site) {
+  return Scope({name, "", site}, show_phase);
 }
 
 Scope Scope::module(std::string_view name, Site site) {
-  return Scope({current.phase, name, site}, nccl_doctor_set_label);
+  return Scope({current.phase, name, site}, show_module);
 }
 
 Scope Scope::collective(std::string_view subject, Site site) {

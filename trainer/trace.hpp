@@ -35,13 +35,13 @@ std::uint32_t call_site();
 class Scope {
  public:
   struct Place {
-    std::string_view phase;
+    const char* phase = "";  // a literal, so that its address stands for it
     std::string_view module;
     Site site;
     std::uint32_t label = 0;
   };
 
-  static Scope phase(std::string_view name, Site site = Site::here());
+  static Scope phase(const char* name, Site site = Site::here());
   static Scope module(std::string_view name, Site site = Site::here());
   // Around the issue of one collective. It labels that, and leaves the rank where it is.
   static Scope collective(std::string_view subject, Site site);

@@ -156,7 +156,7 @@ void RankDecoder::apply_record(const ring::Record& record, Rank& rank) {
   if (event.type == enqueue || event.type == watch || event.type == abort)
     return device_.apply_record(event, time, catalog_, rank);
   if (event.type == label) {
-    rank.label = catalog_.label(event.subject);
+    label_ = event.subject;
     return;
   }
   if (event.type == step) rank.last_progress = std::max(rank.last_progress, time);
@@ -222,6 +222,9 @@ void RankDecoder::apply(const ring::Process& process, const Look& look, Rank& ra
     next_index_ = std::max(next_index_, record.index + 1);
     apply_record(record, rank);
   }
+  const auto module = std::ranges::find(look.reading.counts, Lane::module,
+                                        [](const ring::Count& count) { return count.channel.lane; });
+  rank.label = catalog_.label(module != look.reading.counts.end() ? module->issued : label_);
   if (look.inspection) rank.inspection = look.inspection;
   rank.current = look.probe.has_value();
   if (!look.probe) return;

@@ -39,6 +39,7 @@ class RankDecoder {
   Catalog catalog_;
   StepDigester digester_;
   DeviceDecoder device_;
+  std::uint64_t label_ = 0;  // of the last label record
   std::uint64_t next_index_ = 0;
   std::set<std::uint64_t> unfinished_;  // indices below that, whose records have yet to come
   // Operations that had no room in the table of open ones, as their records show them.

@@ -135,7 +135,7 @@ void Reader::check(const Reading& reading) const {
           totals.flags < process_flag::kRingDamaged);
   require(totals.exit_code <= 0xff && header.entries.load(kRelaxed) >= next_entry_);
   for (const auto& [channel, issued] : reading.counts) {
-    require(channel.lane <= Lane::last_kernel);
+    require(channel.lane <= Lane::module);
     require(channel.lane > Lane::recv || issued <= totals.head + kMostThreads);
   }
 }

@@ -56,6 +56,7 @@ enum class Lane : std::uint32_t {
   captured,         // non-zero once an operation of the group has gone into a CUDA graph
   cuda_call,        // the name of the call that a thread is in
   last_kernel,      // the name of a finished kernel; key 0 is the newest
+  module,           // the label of the module that the rank is in, which changes too often for records
 };
 
 // A queue is one communicator's work on its device. What one NCCL group adds to it is a batch. Batches are
