@@ -44,6 +44,9 @@ std::atomic<Tracer*> current{nullptr};
 std::atomic<bool> tried_to_open{false};
 std::atomic<bool> program_marks_steps{false};
 
+// Its pages take memory only once they are written to.
+constinit ring::IdTable<std::size_t{1} << 17> modules_of_objects;
+
 thread_local doctor::CallInProgress in_progress;
 
 void leave_call(Ticket ticket) {
@@ -65,6 +68,18 @@ template <typename Write>
 void with_writer(Ticket ticket, Write write) {
   Tracer* active = tracer();
   if (active != nullptr && ticket != 0) write(active->writer);
+}
+
+[[gnu::cold]] std::uint32_t add_label(std::string_view label_of_phase, const char* module,
+                                      std::uint64_t key) {
+  try {
+    const std::string_view phase =
+        label_of_phase.empty() ? "phase=other" : label_of_phase.substr(0, label_of_phase.find('\0'));
+    const std::string text = std::string(phase) + '\0' + doctor::tracer::field("module", module);
+    return nccl_doctor_add_entry(doctor::EntryKind::label, text.data(), text.size(), true, key);
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
 }
 
 // A DataLoader worker is a fork of its rank, and is not that rank.
@@ -160,6 +175,20 @@ void nccl_doctor_bind_group(std::uint64_t address, bool device, std::uint32_t gr
 [[gnu::hot]] std::uint64_t nccl_doctor_find_group(std::uint64_t address, bool device) {
   Tracer* active = tracer();
   return active != nullptr ? active->groups.get(address + (device ? 1 : 0)) : 0;
+}
+
+void nccl_doctor_name_object(std::uint64_t address, const char* module) {
+  modules_of_objects.set(address, reinterpret_cast<std::uintptr_t>(module));
+}
+
+[[gnu::hot]] std::uint32_t nccl_doctor_label_of_object(std::uint64_t address) {
+  Tracer* active = tracer();
+  const std::uint64_t module = modules_of_objects.get(address);
+  if (active == nullptr || module == 0) return 0;
+  const std::uint32_t phase = active->writer.label();
+  const std::uint64_t key = ring::mix(ring::mix(ring::kMagic, module), phase);
+  if (const std::uint32_t known = nccl_doctor_lookup(key)) return known;
+  return add_label(active->writer.entry_text(phase), std::bit_cast<const char*>(module), key);
 }
 
 [[gnu::hot]] Ticket nccl_doctor_issue(const doctor::Call* call) {

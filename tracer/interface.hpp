@@ -30,6 +30,12 @@ std::uint32_t nccl_doctor_lookup(std::uint64_t key);
 void nccl_doctor_bind_group(std::uint64_t address, bool device, std::uint32_t group, doctor::Backend backend);
 std::uint64_t nccl_doctor_find_group(std::uint64_t address, bool device);
 
+// Says which module the object at `address` stands for. The text must last as long as the process, and null
+// forgets the object. It needs no ring, and takes no room in one until an operation is for that module.
+void nccl_doctor_name_object(std::uint64_t address, const char* module);
+// The label of that module in the phase that the process is in, or zero.
+std::uint32_t nccl_doctor_label_of_object(std::uint64_t address);
+
 // These follow ring::Writer's methods of the same names.
 doctor::Ticket nccl_doctor_issue(const doctor::Call* call);
 void nccl_doctor_update_open(doctor::Ticket ticket, std::uint8_t set, std::uint8_t clear);

@@ -31,6 +31,16 @@ std::uint32_t label_of(const Scope::Place& place) {
   return add_entry(EntryKind::label, {{"phase", place.phase}, {"module", std::string(place.module)}}, key);
 }
 
+std::uint32_t call_site() {
+  const Site site = current.site;
+  const std::uint64_t key = ring::mix(reinterpret_cast<std::uintptr_t>(site.file), site.line);
+  if (const std::uint32_t known = nccl_doctor_lookup(key); known != 0 || site.line == 0) return known;
+  const std::uint32_t frame =
+      add_entry(EntryKind::frame,
+                {{"file", site.file}, {"line", std::to_string(site.line)}, {"function", site.function}});
+  return add_entry(EntryKind::stack, {{"frames", std::to_string(frame)}}, key);
+}
+
 void show_module(std::uint32_t label) {
   if (module_gauge != nullptr) module_gauge->store(label, std::memory_order_relaxed);
 }
@@ -63,14 +73,9 @@ bool join(const Placement& placement) {
   return true;
 }
 
-std::uint32_t call_site() {
-  const Site site = current.site;
-  const std::uint64_t key = ring::mix(reinterpret_cast<std::uintptr_t>(site.file), site.line);
-  if (const std::uint32_t known = nccl_doctor_lookup(key); known != 0 || site.line == 0) return known;
-  const std::uint32_t frame =
-      add_entry(EntryKind::frame,
-                {{"file", site.file}, {"line", std::to_string(site.line)}, {"function", site.function}});
-  return add_entry(EntryKind::stack, {{"frames", std::to_string(frame)}}, key);
+void locate(Call& call) {
+  call.stack = call_site();
+  call.label = static_cast<std::uint16_t>(current.label);
 }
 
 Scope Scope::phase(const char* name, Site site) {
@@ -82,7 +87,7 @@ Scope Scope::module(std::string_view name, Site site) {
 }
 
 Scope Scope::collective(std::string_view subject, Site site) {
-  return Scope({current.phase, subject, site}, nccl_doctor_label_operations);
+  return Scope({current.phase, subject, site}, [](std::uint32_t /*label*/) {});
 }
 
 Scope::Scope(const Place& place, SetLabel set_label) : outer_(current), set_label_(set_label) {

@@ -27,8 +27,8 @@ struct Site {
 // Returns whether a doctor is listening.
 bool join(const Placement& placement);
 
-// The catalog id of the innermost Scope's line.
-std::uint32_t call_site();
+// Gives a call the innermost Scope's line and label.
+void locate(Call& call);
 
 // While one lasts, the rank is in this phase or module, and its operations come from this line. They
 // nest across threads, as backward may run on another while the main one waits.

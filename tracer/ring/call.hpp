@@ -28,6 +28,7 @@ struct Call {
   std::uint8_t item_size = 0;
   Reduction reduction = Reduction::none;
   std::uint8_t flags = 0;
+  std::uint16_t label = 0;  // zero for the process's own
 };
 
 // Names an issued operation in later calls. Zero means that it was not recorded.

@@ -2,6 +2,7 @@
 #include "tracer/ring/writer.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace doctor::ring {
 namespace {
@@ -12,6 +13,7 @@ constexpr auto kRelease = std::memory_order_release;
 constexpr unsigned kSlotBits = 11;
 constexpr std::uint32_t kNoSlot = (1U << kSlotBits) - 1;
 static_assert(kMaxOpen <= kNoSlot);
+static_assert(kMaxEntries <= std::numeric_limits<decltype(Call::label)>::max());
 
 std::uint64_t id_of(Ticket ticket) {
   return ticket >> kSlotBits;
@@ -86,6 +88,14 @@ std::uint32_t Writer::add_entry(EntryKind kind, std::string_view text, bool disp
   }
   if (!dispensable) set_flags(process_flag::kCatalogFull);
   return 0;
+}
+
+// The job may have overwritten the directory.
+std::string_view Writer::entry_text(std::uint32_t id) const {
+  const std::uint64_t place =
+      id - 1 < kMaxEntries ? tables_.directory[id - 1].load(std::memory_order_acquire) : 0;
+  const std::string_view catalog(tables_.catalog.data(), tables_.catalog.size());
+  return catalog.substr(std::min(place >> 32, catalog.size()), place >> 8 & 0xffffff);
 }
 
 [[gnu::hot]] Word* Writer::counter(const Channel& channel) {
@@ -180,7 +190,7 @@ std::uint64_t Writer::next_position(const Call& call) {
       .peer = call.peer,
       .tag = call.tag,
       .step = static_cast<std::uint32_t>(tables_.header.steps.load(kRelaxed)),
-      .label = label_.load(kRelaxed),
+      .label = call.label != 0 ? call.label : label(),
   });
   const std::uint64_t seal = seal_of(index, payload);
   if (slot != kNoSlot) store(tables_.open_issue[slot], payload, seal);

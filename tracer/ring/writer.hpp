@@ -27,6 +27,8 @@ class Writer {
   // Returns the entry's id, or zero if there is no room. A `dispensable` entry may not use the last
   // quarter of the catalog, which is kept for those that a diagnosis needs.
   std::uint32_t add_entry(EntryKind kind, std::string_view text, bool dispensable);
+  // Empty for an id of zero.
+  [[nodiscard]] std::string_view entry_text(std::uint32_t id) const;
 
   // Fetches what issue() and a wait will touch, so that the cache misses overlap.
   void prefetch() const;
@@ -62,6 +64,7 @@ class Writer {
   [[nodiscard]] std::uint64_t steps() const { return tables_.header.steps.load(std::memory_order_relaxed); }
   // For the next operations only, which spares a record: set the process's own label back after them.
   void label_operations(std::uint32_t label) { label_.store(label, std::memory_order_relaxed); }
+  [[nodiscard]] std::uint32_t label() const { return label_.load(std::memory_order_relaxed); }
   void set_flags(std::uint64_t flags);
   void exit(int code, Moment at);
 

@@ -9,8 +9,8 @@ namespace doctor::tracer {
 
 class BoxedKernel final : public c10::OperatorKernel {
  public:
-  BoxedKernel(const Operator& description, const c10::FunctionSchema& schema, CallStack call_stack)
-      : recorder_(description, call_stack),
+  BoxedKernel(const Operator& description, const c10::FunctionSchema& schema, Locate locate)
+      : recorder_(description, locate),
         places_(description, schema),
         arguments_(schema.arguments().size()),
         returns_work_(!schema.returns().empty()),

@@ -63,8 +63,8 @@ inline c10::DispatchKeySet below_tracer(c10::DispatchKeySet keys) {
 
 class CallRecorder {
  public:
-  CallRecorder(const Operator& description, CallStack call_stack)
-      : call_stack_(call_stack), kind_(description.kind), layout_(description.layout) {}
+  CallRecorder(const Operator& description, Locate locate)
+      : locate_(locate), kind_(description.kind), layout_(description.layout) {}
 
   [[nodiscard]] Layout layout() const { return layout_; }
 
@@ -137,7 +137,7 @@ class CallRecorder {
     Call& call = issued.call;
     call.kind = kind_;
     call.group = static_cast<std::uint32_t>(bound);
-    call.stack = call_stack_();
+    locate_(call);
     if (issued.backend == Backend::gloo) call.flags |= op_flag::kGloo;
     if (on_device) call.flags |= op_flag::kDetached;
     if (arguments.reduction != nullptr) call.reduction = static_cast<Reduction>(arguments.reduction->op_ + 1);
@@ -178,7 +178,7 @@ class CallRecorder {
     }
   }
 
-  CallStack call_stack_;
+  Locate locate_;
   OpKind kind_;
   Layout layout_;
   bool lacks_future_ = false;  // no std::atomic, as the dispatcher moves a typed kernel

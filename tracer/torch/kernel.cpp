@@ -37,12 +37,12 @@ using Joined = decltype(std::tuple_cat(std::declval<Lists>()...));
 
 class Registrar {
  public:
-  explicit Registrar(CallStack call_stack) : call_stack_(call_stack) {}
+  explicit Registrar(Locate locate) : locate_(locate) {}
 
   void add(const Operator& description) {
     const auto op = c10::Dispatcher::singleton().findSchema({std::string("c10d::") + description.name, ""});
     if (!op || add_if_typed(description, *op)) return;
-    auto kernel = std::make_unique<BoxedKernel>(description, op->schema(), call_stack_);
+    auto kernel = std::make_unique<BoxedKernel>(description, op->schema(), locate_);
     library_.impl(description.name,
                   torch::dispatch(DispatchKey::BackendSelect,
                                   torch::CppFunction::makeFromBoxedFunctor(std::move(kernel))));
@@ -97,7 +97,7 @@ class Registrar {
         continue;
       std::optional<Kernel> kernel;
       try {
-        kernel.emplace(description, op, call_stack_, key);
+        kernel.emplace(description, op, locate_, key);
       } catch (const c10::Error&) {
         return false;
       }
@@ -106,15 +106,15 @@ class Registrar {
     return true;
   }
 
-  CallStack call_stack_;
+  Locate locate_;
   torch::Library library_{torch::Library::IMPL, "c10d", std::nullopt, __FILE__, __LINE__};
 };
 
 }  // namespace
 
-bool register_kernels(CallStack call_stack) noexcept {
+bool register_kernels(Locate locate) noexcept {
   try {
-    auto registrar = std::make_unique<Registrar>(call_stack);
+    auto registrar = std::make_unique<Registrar>(locate);
     for (const Operator& description : kOperators) registrar->add(description);
     // Never freed: a collective may still be issued while static objects are being destroyed.
     return registrar.release() != nullptr;

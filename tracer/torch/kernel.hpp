@@ -1,13 +1,13 @@
 #pragma once
 
-#include <cstdint>
+#include "tracer/ring/call.hpp"
 
 namespace doctor::tracer {
 
-// Returns the catalog id of the stack from which the calling thread issues an operation, or zero.
-using CallStack = std::uint32_t (*)();
+// Gives a call the stack from which the calling thread issues it, and a label if it has one of its own.
+using Locate = void (*)(Call&);
 
 // Registers the tracing kernel for every c10d operator, or for none.
-bool register_kernels(CallStack call_stack) noexcept;
+bool register_kernels(Locate locate) noexcept;
 
 }  // namespace doctor::tracer

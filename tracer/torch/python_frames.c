@@ -29,30 +29,73 @@ static struct python_frame frame_at(PyCodeObject* code, int instruction) {
   return (struct python_frame){code, instruction * (int)sizeof(_Py_CODEUNIT), key};
 }
 
-int read_python_frames(struct python_frame* frames, int limit) {
+/* A function is known by its name alone, as decorators hide its code. Python interns those names. */
+enum { kMaxWatched = 8 };
+static struct {
+  _Atomic int count;
+  int places[kMaxWatched];
+  PyObject* names[kMaxWatched];
+} watched;
+
+/* Needs the GIL, and an interned name. */
+__attribute__((visibility("default"))) void nccl_doctor_watch_argument(PyObject* name, int place) {
+  if (watched.count == kMaxWatched) return;
+  watched.names[watched.count] = Py_NewRef(name);
+  watched.places[watched.count] = place;
+  ++watched.count;
+}
+
+#if PY_VERSION_HEX >= 0x030B0000
+typedef _PyInterpreterFrame Frame;
+#else
+typedef PyFrameObject Frame;
+#endif
+
+/* An argument that an inner function refers to is kept in a cell. */
+static PyObject* argument_of(Frame* frame, PyCodeObject* code, int place) {
+  if (place >= code->co_argcount) return NULL;
+#if PY_VERSION_HEX >= 0x030E0000
+  const _PyStackRef slot = frame->localsplus[place];
+  PyObject* value = PyStackRef_IsNull(slot) ? NULL : PyStackRef_AsPyObjectBorrow(slot);
+#elif PY_VERSION_HEX >= 0x030B0000
+  PyObject* value = frame->localsplus[place];
+#else
+  PyObject* value = frame->f_localsplus[place];
+  for (Py_ssize_t cell = 0; code->co_cell2arg && cell < PyTuple_GET_SIZE(code->co_cellvars); ++cell) {
+    if (code->co_cell2arg[cell] == place) value = frame->f_localsplus[code->co_nlocals + cell];
+  }
+#endif
+  return value && PyCell_Check(value) ? PyCell_GET(value) : value;
+}
+
+static void look_for_subject(Frame* frame, PyCodeObject* code, const void** subject) {
+  for (int i = watched.count; !*subject && i-- > 0;) {
+    if (code->co_name == watched.names[i]) *subject = argument_of(frame, code, watched.places[i]);
+  }
+}
+
+__attribute__((hot)) int read_python_frames(struct python_frame* frames, int limit, const void** subject) {
   /* A finalizing interpreter frees the states of its daemon threads under them. */
   PyThreadState* thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
   if (!thread) return 0;
   int count = 0;
 #if PY_VERSION_HEX >= 0x030D0000
-  for (_PyInterpreterFrame* frame = thread->current_frame; frame && count < limit; frame = frame->previous) {
+  for (Frame* frame = thread->current_frame; frame && count < limit; frame = frame->previous) {
     if (_PyFrame_IsIncomplete(frame)) continue;
-    frames[count++] = frame_at(_PyFrame_GetCode(frame), _PyInterpreterFrame_LASTI(frame));
-  }
+    frames[count] = frame_at(_PyFrame_GetCode(frame), _PyInterpreterFrame_LASTI(frame));
 #elif PY_VERSION_HEX >= 0x030B0000
-  for (_PyInterpreterFrame* frame = thread->cframe->current_frame; frame && count < limit;
-       frame = frame->previous) {
+  for (Frame* frame = thread->cframe->current_frame; frame && count < limit; frame = frame->previous) {
 #if PY_VERSION_HEX >= 0x030C0000
     if (frame->owner == FRAME_OWNED_BY_CSTACK) continue;
 #endif
     if (_PyFrame_IsIncomplete(frame)) continue;
-    frames[count++] = frame_at(frame->f_code, _PyInterpreterFrame_LASTI(frame));
-  }
+    frames[count] = frame_at(frame->f_code, _PyInterpreterFrame_LASTI(frame));
 #else
-  for (PyFrameObject* frame = thread->frame; frame && count < limit; frame = frame->f_back) {
-    frames[count++] = frame_at(frame->f_code, frame->f_lasti);
-  }
+  for (Frame* frame = thread->frame; frame && count < limit; frame = frame->f_back) {
+    frames[count] = frame_at(frame->f_code, frame->f_lasti);
 #endif
+    look_for_subject(frame, frames[count++].code, subject);
+  }
   return count;
 }
 

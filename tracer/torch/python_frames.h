@@ -13,8 +13,9 @@ struct python_frame {
   uint64_t key;    /* tells this place from any other, even if its code object's address is reused */
 };
 
-/* The calling thread's Python frames, innermost first. Returns how many were stored. */
-int read_python_frames(struct python_frame* frames, int limit);
+/* The calling thread's Python frames, innermost first. Returns how many were stored. If some are of
+ * functions that were given to nccl_doctor_watch_argument, `subject` gets that argument of the innermost. */
+int read_python_frames(struct python_frame* frames, int limit, const void** subject);
 
 /* The frame's catalog entry. Returns its length, which is less than `size`. */
 size_t describe_python_frame(const struct python_frame* frame, char* text, size_t size);

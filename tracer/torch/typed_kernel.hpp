@@ -26,10 +26,9 @@ template <typename Result, typename... Parameters>
 class TypedKernel<Result, std::tuple<Parameters...>> {
  public:
   // Throws if the operator has another signature.
-  TypedKernel(const Operator& description, const c10::OperatorHandle& op, CallStack call_stack,
-              c10::DispatchKey key)
+  TypedKernel(const Operator& description, const c10::OperatorHandle& op, Locate locate, c10::DispatchKey key)
       : op_(op.typed<Result(Parameters...)>()),
-        recorder_(description, call_stack),
+        recorder_(description, locate),
         places_(description, op.schema()),
         before_autograd_(key != c10::DispatchKey::BackendSelect) {}
 

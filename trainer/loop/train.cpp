@@ -203,7 +203,7 @@ class Trainer {
 }  // namespace
 
 int train_rank(const Plan& plan, const Placement& placement) {
-  if (trace::join(placement) && !tracer::register_kernels(trace::call_site))
+  if (trace::join(placement) && !tracer::register_kernels(trace::locate))
     say("the collectives cannot be traced");
   // Outside the `try`, as destroying a group waits for its unfinished collectives.
   std::optional<Mesh> mesh;

@@ -3,25 +3,17 @@
 import functools
 import itertools
 import sys
-import weakref
 from types import ModuleType
 from typing import Any
 
-from . import phases, steps
+from . import phases, steps, subjects
 from .modules import plain_name
 from .remarks import remark
 
 MAX_DEPARTURES = 256
 
 _departures = itertools.count()
-_names: "weakref.WeakKeyDictionary[object, str]" = weakref.WeakKeyDictionary()
 _owners: dict[int, str] = {}  # by a parameter's ds_id, which is unique in the process
-
-
-def _running(_coordinator: object, module: object = None, *_: object) -> str:
-    """A prefetch, too, is put down to the module that is about to run. A rank that skips a module has
-    already prefetched it, so only this name shows what was skipped."""
-    return "" if module is None else _names.get(module, "")
 
 
 def _note_departure(coordinator: object) -> None:
@@ -41,7 +33,7 @@ def _note_departure(coordinator: object) -> None:
         topic = "module_repeated"
     else:
         return
-    if (name := _names.get(module)) and next(_departures) < MAX_DEPARTURES:
+    if (name := subjects.name_of(module)) and next(_departures) < MAX_DEPARTURES:
         remark(topic, name)
 
 
@@ -61,16 +53,24 @@ def _find(module: str, name: str) -> Any:
     return getattr(sys.modules.get(f"deepspeed.runtime.zero.{module}"), name, None)
 
 
+def _coordinator() -> Any:
+    return _find("partitioned_param_coordinator", "PartitionedParameterCoordinator")
+
+
 def _created(engine: object, *_: object) -> None:
     if (model := vars(engine).get("module")) is None:
         return
     modules = list(model.named_modules())
-    _names.update({module: plain_name(name) for name, module in modules})
+    for name, module in modules:
+        subjects.name(module, plain_name(name))
+    # A prefetch, too, is put down to the module that is about to run. A rank that skips a module has already
+    # prefetched it, so only this name shows what was skipped.
+    subjects.watch(_coordinator(), "fetch_sub_module", 1)
     for _name, module in reversed(modules):  # a tied parameter keeps its first owner
         for parameter in module.parameters(recurse=False):
             if hasattr(parameter, "ds_id"):
                 leaf = getattr(parameter, "ds_z3_leaf_module", module)
-                _owners[parameter.ds_id] = _names.get(leaf, "")
+                _owners[parameter.ds_id] = subjects.name_of(leaf)
     if optimizer := _find("stage3", "DeepSpeedZeroOptimizer_Stage3"):  # an engine imports it if it needs it
         _patch_stage3(optimizer)
 
@@ -84,6 +84,4 @@ def patch(engine_module: ModuleType) -> None:
     phases.watch_backward(engine, "backward")  # it reduces its last bucket once autograd has returned
     # Unlike step(), this runs only at the end of an accumulation, and the pipeline engine calls it too.
     steps.count_as_one_step(engine, "_take_model_step")
-    coordinator = _find("partitioned_param_coordinator", "PartitionedParameterCoordinator")
-    phases.label_module(coordinator, "fetch_sub_module", _running)
-    phases.watch(coordinator, "_invalidate_trace", before=_note_departure)
+    phases.watch(_coordinator(), "_invalidate_trace", before=_note_departure)

@@ -1,30 +1,21 @@
 """Names the module that each of FullyShardedDataParallel's gathers and reductions is for."""
 
 import sys
-import weakref
 from types import ModuleType
 from typing import Any
 
-from . import phases
+from . import phases, subjects
 from .modules import plain_name
 
-# By the handle of each unit's flat parameter.
-_names: "weakref.WeakKeyDictionary[object, str]" = weakref.WeakKeyDictionary()
 
-
-def _learn_names(root: Any, *_: object) -> None:
+def _learn_names(runtime: object, root: Any, *_: object) -> None:
+    """The subject is the handle of each unit's flat parameter."""
     for name, module in root.named_modules():
         if (handle := vars(module).get("_handle")) is not None and hasattr(handle, "flat_param"):
-            _names[handle] = plain_name(name)
-
-
-def _gathered(handle: object, *_: object) -> str:
-    return _names.get(handle, "")
-
-
-def _reduced(unit: object, *_: object) -> str:
-    handle = getattr(unit, "_handle", None)
-    return "" if handle is None else _gathered(handle)
+            subjects.name(handle, plain_name(name))
+    subjects.watch(getattr(runtime, "FlatParamHandle", None), "unshard", 0)
+    subjects.watch(runtime, "_reduce_grad", 1)
+    subjects.watch(runtime, "_reduce_grad_no_shard", 1)
 
 
 def _begin_if_root(unit: object, *_: object) -> None:
@@ -40,10 +31,9 @@ def _end_if_root(unit: object, *_: object) -> None:
 def patch(fsdp: ModuleType) -> None:
     """Leaves forward() itself alone: torch.compile knows from its file that it is not to be compiled."""
     runtime = sys.modules.get(f"{fsdp.__package__}._runtime_utils")
-    phases.watch(runtime, "_share_state_and_init_handle_attrs", after=_learn_names)
-    phases.label_module(getattr(runtime, "FlatParamHandle", None), "unshard", _gathered)
-    phases.label_module(runtime, "_reduce_grad", _reduced)
-    phases.label_module(runtime, "_reduce_grad_no_shard", _reduced)
+    phases.watch(
+        runtime, "_share_state_and_init_handle_attrs", after=lambda *args: _learn_names(runtime, *args)
+    )
     if hasattr(fsdp, "_root_pre_forward") and hasattr(fsdp, "_post_forward"):
         phases.watch(fsdp, "_root_pre_forward", before=_begin_if_root)
         phases.watch(fsdp, "_post_forward", after=_end_if_root)

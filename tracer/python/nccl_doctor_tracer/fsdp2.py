@@ -4,12 +4,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import phases
+from . import phases, subjects
 from .modules import plain_name
-
-
-def _name(group: Any, *_: object) -> str:
-    return plain_name(group._module_fqn or "")
 
 
 def _begin_if_root(state: Any, *_: object) -> None:
@@ -25,7 +21,12 @@ def _end_if_root(state: Any, *_: object) -> None:
 def patch(fsdp_state: ModuleType) -> None:
     """These are all called from inside FSDP2's hooks, which torch.compile leaves alone."""
     group = sys.modules[f"{fsdp_state.__package__}._fsdp_param_group"].FSDPParamGroup
-    phases.label_module(group, "unshard", _name)
-    phases.label_module(group, "post_backward", _name)
+
+    def learn_name(one: Any, *_: object) -> None:
+        subjects.name(one, plain_name(one._module_fqn or ""))
+        subjects.watch(group, "unshard", 0)
+        subjects.watch(group, "post_backward", 0)
+
+    phases.watch(group, "lazy_init", after=learn_name)
     phases.watch(fsdp_state.FSDPState, "_root_pre_forward", before=_begin_if_root)
     phases.watch(fsdp_state.FSDPState, "_register_pre_backward_hook", after=_end_if_root)

@@ -36,9 +36,13 @@ def load(kernel: Path) -> bool:
     with_gil = ctypes.PyDLL(str(kernel))
     with_gil.nccl_doctor_add_builtins(ctypes.py_object(ring))
     with_gil.nccl_doctor_on_exception(ctypes.py_object(handled.note_exception_in_hand))
+    with_gil.nccl_doctor_watch_argument.argtypes = (ctypes.py_object, ctypes.c_int)
     register = ctypes.CDLL(str(kernel)).nccl_doctor_register_kernels
     register.restype = ctypes.c_bool
-    return bool(register())
+    if not register():
+        return False
+    ring.watch_argument = with_gil.nccl_doctor_watch_argument
+    return True
 
 
 @harmless

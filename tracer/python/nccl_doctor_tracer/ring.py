@@ -12,6 +12,7 @@ from ctypes import (
     c_int64,
     c_size_t,
     c_uint8,
+    c_uint16,
     c_uint32,
     c_uint64,
     c_void_p,
@@ -38,6 +39,7 @@ class Call(ctypes.Structure):
         ("item_size", c_uint8),
         ("reduction", c_uint8),
         ("flags", c_uint8),
+        ("label", c_uint16),
     )
 
 
@@ -56,6 +58,7 @@ is_open = _function("is_open", c_bool)
 lookup = _function("lookup", c_uint32, c_uint64)
 bind_group = _function("bind_group", None, c_uint64, c_bool, c_uint32, c_uint8)
 find_group = _function("find_group", c_uint64, c_uint64, c_bool)
+name_object = _function("name_object", None, c_uint64, c_char_p)
 issue = _function("issue", c_uint64, POINTER(Call))
 update_open = _function("update_open", None, c_uint64, c_uint8, c_uint8)
 begin_wait = _function("begin_wait", None, c_uint64, c_bool)
@@ -75,7 +78,9 @@ set_flags = _function("set_flags", None, c_uint64)
 count_step = _function("count_step", None)
 record_exit = _function("record_exit", None, c_int32)
 _add_entry = _function("add_entry", c_uint32, c_uint8, c_char_p, c_size_t, c_bool, c_uint64)
-own_stack: Callable[[], int] | None = None  # interns the caller's stack, if the native kernel is loaded
+# These are the native kernel's, if it is loaded.
+own_stack: Callable[[], int] | None = None  # interns the caller's stack
+watch_argument: Callable[[object, int], object] | None = None
 
 
 def add_entry(kind: int, fields: dict[str, object], *, dispensable: bool = False, key: int = 0) -> int:
