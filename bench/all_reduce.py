@@ -5,6 +5,8 @@ machine's speed reaches all alike. A process's memory layout matters too, so it 
 """
 
 import argparse
+import functools
+import importlib
 import json
 import os
 import random
@@ -15,20 +17,38 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 
 DOCTOR = Path(__file__).resolve().parents[1] / "build/bin/nccl-doctor"
 CALLS_PER_TURN = 200
 PACED_CALLS = 20
 WARM_UP_TURNS = 10
+DEEP_FRAMES = 60
 TRACERS = {"native": "auto", "portable": "portable"}
 VARIANTS = ("untraced", "flight recorder", *TRACERS)
 
 
-def called_from(depth: int, function: Callable[[], float]) -> float:
-    return called_from(depth - 1, function) if depth else function()
+def as_under_fsdp(turn: Callable[[], float]) -> Callable[[], float]:
+    """Puts many frames under the calls, each with code of its own, and one that names a module."""
+
+    class Unit:
+        def unshard(self, inner: Callable[[], float]) -> float:
+            return inner()
+
+    def call(inner: Callable[[], float]) -> float:
+        return inner()
+
+    unit = Unit()
+    if "NCCL_DOCTOR_RINGS" in os.environ:
+        subjects = importlib.import_module("nccl_doctor_tracer.subjects")
+        subjects.name(unit, "layer")
+        subjects.watch(Unit, "unshard", 0)
+    for _ in range(DEEP_FRAMES):
+        turn = functools.partial(FunctionType(call.__code__.replace(), {}), turn)
+    return functools.partial(unit.unshard, turn)
 
 
-def serve_turns(paced: bool, inference: bool, depth: int) -> None:
+def serve_turns(paced: bool, inference: bool, deep: bool) -> None:
     """Answers each line of input with the microseconds that a call took in one turn."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     import torch
@@ -53,10 +73,11 @@ def serve_turns(paced: bool, inference: bool, depth: int) -> None:
     def turn() -> float:
         return statistics.median(after_work() for _ in range(PACED_CALLS)) if paced else back_to_back()
 
+    take = as_under_fsdp(turn) if deep else turn
     with torch.inference_mode(inference):
         tensor = torch.zeros(1)
         for _ in sys.stdin:
-            print(called_from(depth, turn) * 1e6, flush=True)
+            print(take() * 1e6, flush=True)
     dist.destroy_process_group()
 
 
@@ -113,11 +134,13 @@ def main() -> None:
     parser.add_argument(
         "--inference", action="store_true", help="where there is no autograd fallback to spare"
     )
-    parser.add_argument("--depth", type=int, default=0, help="more Python frames under the call")
+    parser.add_argument(
+        "--deep", action="store_true", help="from a deep stack that names a module, as FSDP's"
+    )
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
-        return serve_turns(args.paced, args.inference, args.depth)
+        return serve_turns(args.paced, args.inference, args.deep)
 
     order = random.Random(0)
     runs = [measure(args.turns, order, args.paced) for _ in range(args.repeats)]

@@ -1,21 +1,25 @@
 """What the tracer adds to a Python job's training step: its fingerprints, and its marks of the phases.
 
-Fingerprints cost less than two runs of one job differ by, so they are timed inside the job. The marks are
-timed on a step that has almost nothing to compute, beside the same step untraced.
+Fingerprints cost less than two runs of one job differ by, so they are timed inside the job. So is what FSDP2
+adds to the marks. The rest are timed on a step with almost nothing to compute, beside the same step untraced.
 """
 
 import argparse
+import gc
 import itertools
 import json
 import operator
 import os
+import random
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from types import FunctionType
 from typing import Any
 
 from turns import ENV, time_in_turns
@@ -85,14 +89,49 @@ def time_fingerprints(layers: int, steps: int) -> None:
     )
 
 
-def serve_hollow_steps(output_dir: Path, sharded: bool) -> None:
-    step = make_step(SHARDED_LAYERS if sharded else 1, 2, sharded)
+def time_fsdp_marks(turns: int) -> None:
+    """Every other turn runs with the tracer's wrappers taken off FSDP2's classes."""
+    step = make_step(SHARDED_LAYERS, 2, sharded=True)
+    step()
+    wrappers = [
+        (owner, name, function)
+        for module in [one for name, one in sys.modules.items() if ".fsdp._fully_shard." in name]
+        for owner in vars(module).values()
+        if isinstance(owner, type) and owner.__module__ == module.__name__
+        for name, function in vars(owner).items()
+        if isinstance(function, FunctionType) and "nccl_doctor_tracer" in function.__code__.co_filename
+    ]
+    assert wrappers
+
+    def take_turn(marked: bool) -> float:
+        for owner, name, function in wrappers:
+            setattr(owner, name, function if marked else vars(function)["__wrapped__"])
+        return min(timeit.repeat(step, "gc.enable()", repeat=4, number=1, globals={"gc": gc}))
+
+    rounds = [{marked: take_turn(marked) for marked in random.sample((False, True), 2)} for _ in range(turns)]
+    pairs = [(times[False], times[True]) for times in rounds]
+    added = [median(marked - bare for bare, marked in pairs[part::5]) * 1e6 for part in range(5)]
+    print(
+        f"  FSDP2, {SHARDED_LAYERS} layers {median(bare for bare, _ in pairs) * 1e6:5.0f} us: "
+        f"{median(added):+4.0f} us more ({min(added):+.0f} to {max(added):+.0f})"
+    )
+
+
+def serve_hollow_steps(output_dir: Path) -> None:
+    step = make_step(1, 2)
     output_dir.mkdir()
     with open(output_dir / "metrics.jsonl", "a", buffering=1) as metrics:
         for _ in itertools.count():
             started = time.perf_counter()
             step()
             print(json.dumps({"seconds": time.perf_counter() - started}), file=metrics)
+
+
+def run_traced(job: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(
+            [DOCTOR, "run", "--", *job], cwd=folder, env=ENV, stderr=subprocess.DEVNULL, check=True
+        )
 
 
 def main() -> None:
@@ -108,21 +147,21 @@ def main() -> None:
     if args.layers:
         return time_fingerprints(args.layers, args.steps)
     if args.output_dir:
-        return serve_hollow_steps(args.output_dir, args.sharded)
+        return serve_hollow_steps(args.output_dir)
+    if args.sharded:
+        return time_fsdp_marks(100 * args.repeats)
 
     job = [sys.executable, str(Path(__file__).resolve())]
     print("Fingerprints", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        command = [str(DOCTOR), "run", "--", *job, "--layers=16", f"--steps={args.steps}"]
-        subprocess.run(command, cwd=folder, env=ENV, stderr=subprocess.DEVNULL, check=True)
+    run_traced([*job, "--layers=16", f"--steps={args.steps}"])
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("Tracing a step; the control is a second untraced process")
-    for name, hollow in (("DDP", job), (f"FSDP2, {SHARDED_LAYERS} layers", [*job, "--sharded"])):
-        commands = [[str(DOCTOR), "run", "--", *hollow], hollow, hollow]
-        runs = [time_in_turns(commands, turns=20, seconds=0.05) for _ in range(args.repeats)]
-        traced, untraced, again = (list(itertools.chain(*turns)) for turns in zip(*runs, strict=True))
-        added, control = (median(map(operator.sub, times, untraced)) * 1e6 for times in (traced, again))
-        print(f"  {name:18} {median(untraced) * 1e6:5.0f} us: {added:+4.0f} us (control {control:+.0f})")
+    commands = [[str(DOCTOR), "run", "--", *job], job, job]
+    runs = [time_in_turns(commands, turns=20, seconds=0.05) for _ in range(args.repeats)]
+    traced, untraced, again = (list(itertools.chain(*turns)) for turns in zip(*runs, strict=True))
+    added, control = (median(map(operator.sub, times, untraced)) * 1e6 for times in (traced, again))
+    print(f"  DDP {median(untraced) * 1e6:5.0f} us: {added:+4.0f} us (control {control:+.0f})", flush=True)
+    run_traced([*job, "--sharded", f"--repeats={args.repeats}"])
 
 
 if __name__ == "__main__":
