@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analyzer/compatibility.hpp"
+#include "analyzer/threads.hpp"
 
 namespace doctor {
 namespace {
@@ -148,40 +149,65 @@ void scan(const Group& group, std::vector<Cursor> cursors, Compare compare,
   }
 }
 
-}  // namespace
-
-std::vector<Conflict> find_conflicts(const Job& job) {
-  std::map<int, Sequences> sequences;
-  for (const auto& [number, rank] : job.ranks) sequences[number] = sequences_of(*rank);
-  const auto add_cursor = [&](std::vector<Cursor>& cursors, int rank, std::size_t member,
-                              const Channel& channel) {
-    const auto of_rank = sequences.find(rank);
-    if (of_rank == sequences.end()) return;
-    const auto found = of_rank->second.find(channel);
-    if (found != of_rank->second.end()) cursors.push_back({job.rank(rank), member, found->second});
-  };
-
-  std::vector<Conflict> conflicts;
-  for (const auto& [key, group] : job.groups) {
-    std::vector<Cursor> cursors;
-    for (std::size_t i = 0; i < group->members->size(); ++i)
-      add_cursor(cursors, (*group->members)[i], i, {key});
-    scan(*group, std::move(cursors), compare_collective, conflicts);
+class Matcher {
+ public:
+  explicit Matcher(const Job& job) : job_(job) {
+    std::vector<std::pair<const Rank*, Sequences*>> places;
+    for (const auto& [number, rank] : job.ranks) places.emplace_back(rank, &sequences_[number]);
+    for_each_index(places.size(), threads_for(places.size()),
+                   [&](std::size_t i) { *places[i].second = sequences_of(*places[i].first); });
   }
-  for (const auto& [sender, of_rank] : sequences) {
-    for (const auto& [channel, sends] : of_rank) {
-      const auto receiver = channel.lane == Lane::send ? job.peer_of(*sends.front()) : std::nullopt;
-      if (!receiver || job.rank(*receiver) == nullptr) continue;
-      const Group& group = *job.group(channel.group);
+
+  void match_collectives(GroupKey key, std::vector<Conflict>& conflicts) const {
+    const Group& group = *job_.group(key);
+    std::vector<Cursor> cursors;
+    for (std::size_t i = 0; i < group.members->size(); ++i)
+      add_cursor(cursors, (*group.members)[i], i, {key});
+    scan(group, std::move(cursors), compare_collective, conflicts);
+  }
+
+  void match_messages(int sender, std::vector<Conflict>& conflicts) const {
+    for (const auto& [channel, sends] : sequences_.at(sender)) {
+      const auto receiver = channel.lane == Lane::send ? job_.peer_of(*sends.front()) : std::nullopt;
+      if (!receiver || job_.rank(*receiver) == nullptr) continue;
+      const Group& group = *job_.group(channel.group);
       // Receives from anyone take messages out of turn.
-      if (issued_on(*job.rank(*receiver), {channel.group, Lane::recv, kAnyPeer, channel.tag}) != 0) continue;
-      std::vector<Cursor> cursors{{job.rank(sender), 0, sends}};
+      if (issued_on(*job_.rank(*receiver), {channel.group, Lane::recv, kAnyPeer, channel.tag}) != 0) continue;
+      std::vector<Cursor> cursors{{job_.rank(sender), 0, sends}};
       add_cursor(
           cursors, *receiver, 1,
           {channel.group, Lane::recv, rank_in_group(group, sender).value_or(kUnknownPeer), channel.tag});
       scan(group, std::move(cursors), compare_message, conflicts);
     }
   }
+
+ private:
+  void add_cursor(std::vector<Cursor>& cursors, int rank, std::size_t member, const Channel& channel) const {
+    const auto of_rank = sequences_.find(rank);
+    if (of_rank == sequences_.end()) return;
+    const auto found = of_rank->second.find(channel);
+    if (found != of_rank->second.end()) cursors.push_back({job_.rank(rank), member, found->second});
+  }
+
+  const Job& job_;
+  std::map<int, Sequences> sequences_;
+};
+
+}  // namespace
+
+std::vector<Conflict> find_conflicts(const Job& job) {
+  const Matcher matcher(job);
+  std::vector<GroupKey> groups;
+  std::ranges::copy(job.groups | std::views::keys, std::back_inserter(groups));
+  std::vector<int> senders;
+  std::ranges::copy(job.ranks | std::views::keys, std::back_inserter(senders));
+  std::vector<std::vector<Conflict>> found(groups.size() + senders.size());
+  for_each_index(found.size(), threads_for(senders.size()), [&](std::size_t i) {
+    if (i < groups.size()) return matcher.match_collectives(groups[i], found[i]);
+    matcher.match_messages(senders[i - groups.size()], found[i]);
+  });
+  std::vector<Conflict> conflicts;
+  std::ranges::move(found | std::views::join, std::back_inserter(conflicts));
   return conflicts;
 }
 

@@ -1,7 +1,7 @@
 #include <atomic>
 
 #include "analyzer/read/dump.hpp"
-#include "analyzer/read/threads.hpp"
+#include "analyzer/threads.hpp"
 #include "bench/simulator/modes.hpp"
 #include "monitor/dump_folder.hpp"
 
@@ -33,12 +33,10 @@ std::uint64_t read_dumps(const fs::path& out) {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(out)) {
     if (entry.path().extension() == kTraceExtension) traces.push_back(entry);
   }
-  std::atomic<std::size_t> next{0};
   std::atomic<std::uint64_t> records{0};
-  on_several_threads(traces.size(), [&] {
-    for (std::size_t i = next++; i < traces.size(); i = next++)
-      read_trace(traces[i],
-                 [&](const ring::Process&, const Look& look) { records += look.reading.records.size(); });
+  for_each_index(traces.size(), traces.size(), [&](std::size_t i) {
+    read_trace(traces[i],
+               [&](const ring::Process&, const Look& look) { records += look.reading.records.size(); });
   });
   return records;
 }

@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "analyzer/read/log/regex.hpp"
-#include "analyzer/read/threads.hpp"
+#include "analyzer/threads.hpp"
 
 namespace doctor {
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "analyzer/read/hosts/clocks.hpp"
+#include "analyzer/threads.hpp"
 
 namespace doctor {
 namespace {
@@ -117,10 +118,9 @@ void note_lone_interrupt(const std::vector<HostDump>& dumps, Evidence& evidence)
 Evidence join_hosts(std::vector<HostDump> dumps) {
   const std::vector<ClockFit> fits = fit_clocks(dumps);
   std::size_t ranks = 0;
-  for (std::size_t i = 0; i < dumps.size(); ++i) {
-    shift_times(fits[i].shift, dumps[i].evidence);
-    ranks += dumps[i].evidence.ranks.size();
-  }
+  for (const HostDump& dump : dumps) ranks += dump.evidence.ranks.size();
+  for_each_index(dumps.size(), threads_for(ranks),
+                 [&](std::size_t i) { shift_times(fits[i].shift, dumps[i].evidence); });
   mark_silent_hosts(dumps);
   Evidence evidence{.run = facts_of(dumps), .damage = damage_of(dumps)};
   note_lone_interrupt(dumps, evidence);
