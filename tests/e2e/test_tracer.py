@@ -71,7 +71,7 @@ print(*(name[6:] for name in names if torch._C._dispatch_has_kernel_for_dispatch
 def test_an_operation_is_for_the_innermost_named_subject_among_its_callers_arguments(either):
     assert either.run([sys.executable, JOBS / "names_subjects.py"]) == 0
     trace = either.folder / "trace.json"
-    assert either.cli("analyze", "--perfetto", trace, either.dumps).returncode == 0
+    assert either.cli("analyze", "--perfetto", trace, either.out).returncode == 0
     events = json.loads(trace.read_text())["traceEvents"]
     names = [event["name"] for event in events if event["name"].startswith("all_reduce")]
     modules = [name.partition("other: ")[2].removesuffix(")") for name in names]
