@@ -31,6 +31,7 @@ struct Diagnosis {
 // In order of cause. The first that finds why the job is blocked or dead explains the rest, whose
 // findings would name its victims.
 constexpr std::array kDiagnoses{
+    Diagnosis{diagnose_duplicate_rank},
     Diagnosis{diagnose_collective_mismatch},
     Diagnosis{diagnose_group_conflict},
     Diagnosis{diagnose_silent_host, true},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <span>
 #include <utility>
 
 namespace doctor {
@@ -43,6 +44,49 @@ void place(std::vector<Job>& jobs, const Rank& rank) {
   job.size = rank.identity.size;
   job.ranks[rank.number()] = &rank;
   job.attempts[rank.monitor] = rank.identity.attempt;
+}
+
+bool has_got_going(const Rank* rank) {
+  return rank->steps > 0 || std::ranges::any_of(rank->history, [](const Operation& op) {
+           return op.kind != OpKind::create_group && op.outcome == Outcome::completed;
+         });
+}
+
+bool may_be_parts_of_one(const Job& first, const Job& job) {
+  return identity_of(job).rendezvous == identity_of(first).rendezvous &&
+         std::ranges::all_of(job.ranks | std::views::values,
+                             [&](const Rank* rank) { return may_be_same_attempt(first, *rank); });
+}
+
+// A second process for a rank looks like the start of another job. But if there are just enough processes for
+// one, all there at once and all getting nowhere, then it is one job that was launched wrongly.
+std::optional<Job> as_one_job(std::span<const Job> parts) {
+  std::vector<const Rank*> all;
+  for (const Job& part : parts) std::ranges::copy(part.ranks | std::views::values, std::back_inserter(all));
+  if (parts.size() < 2 || std::ssize(all) != parts[0].size || all[0]->identity.in_hindsight() ||
+      std::ranges::any_of(all, has_got_going)) {
+    return std::nullopt;
+  }
+  // Of two, the one that went first stands for the rank, as its error says the most.
+  std::ranges::stable_sort(all, {}, [](const Rank* rank) { return rank->ended.value_or(Time::max()); });
+  if (all[0]->ended && all[0]->ended <= std::ranges::max(all, {}, &Rank::started)->started)
+    return std::nullopt;
+  Job job{.size = parts[0].size};
+  for (const Rank* rank : all) {
+    if (!job.ranks.emplace(rank->number(), rank).second) job.doubles.push_back(rank);
+    job.attempts[rank->monitor] = rank->identity.attempt;
+  }
+  return job;
+}
+
+void rejoin_doubles(std::vector<Job>& jobs) {
+  for (auto first = jobs.begin(); first != jobs.end();) {
+    const auto end = std::find_if(first + 1, jobs.end(),
+                                  [&](const Job& job) { return !may_be_parts_of_one(*first, job); });
+    std::optional<Job> whole = as_one_job({first, end});
+    if (whole) *first = std::move(*whole);
+    first = whole ? jobs.erase(first + 1, end) : end;
+  }
 }
 
 // A process that only has a launcher's variables stands for a rank that has not joined, if it was there
@@ -130,6 +174,7 @@ std::vector<Job> find_jobs(const Evidence& evidence) {
 
   std::vector<Job> jobs;
   for (const Rank* rank : joined.empty() ? claims : joined) place(jobs, *rank);
+  if (!joined.empty()) rejoin_doubles(jobs);
   for (auto job = jobs.begin(); job != jobs.end(); ++job) {
     if (!joined.empty()) fill_gaps(*job, claims);
     gather_groups(*job);

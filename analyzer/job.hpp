@@ -13,6 +13,7 @@ namespace doctor {
 struct Job {
   int size = 0;
   std::map<int, const Rank*> ranks;
+  std::vector<const Rank*> doubles;  // processes that were given a rank that another has too
   std::unordered_map<GroupKey, const Group*> groups;
   std::vector<std::shared_ptr<const Group>> communicators;  // those of `groups` that had to be put together
   // Groups that a CUDA graph uses. Replays are unseen, and one member may replay what another issues.

@@ -7,6 +7,7 @@
 
 namespace doctor {
 
+std::vector<Finding> diagnose_duplicate_rank(const Situation& situation);
 std::vector<Finding> diagnose_collective_mismatch(const Situation& situation);
 std::vector<Finding> diagnose_group_conflict(const Situation& situation);
 std::vector<Finding> diagnose_silent_host(const Situation& situation);

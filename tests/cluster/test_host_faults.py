@@ -1,6 +1,7 @@
 """Faults of the hosts and of the monitors, under multi-node torchrun."""
 
 import signal
+import sys
 import time
 
 from harness import JOBS, assert_finding, eventually, open_findings, tell
@@ -85,3 +86,17 @@ def test_a_folder_that_hangs_for_every_host_silences_none(cluster):
     tell(cluster.doctor, "finish")
     assert cluster.wait() == [0, 0]
     assert (cluster.report()["verdict"], cluster.report()["findings"]) == ("healthy", [])
+
+
+def test_two_hosts_that_are_given_one_rank_are_both_named(cluster):
+    hosts = cluster.add_hosts(3)
+    place = ["env", "WORLD_SIZE=3", "MASTER_PORT=29500", f"MASTER_ADDR={hosts[0].address}"]
+    for host, rank in zip(hosts, (0, 1, 1), strict=True):
+        command = [*place, f"RANK={rank}", sys.executable, JOBS / "until_told.py"]
+        host.start(command, "--on-hang=abort", "--stall-timeout=15")
+    assert cluster.wait() == [124] * 3
+    for report in (cluster.report(), cluster.analyze()):
+        assert_finding(report, kind="startup", pattern="duplicate_rank", culprit_ranks=[])
+        (finding,) = open_findings(report)
+        assert finding["headline"] == "Rank 1 was started more than once, and rank 2 not at all."
+        assert all(f"on {host.name}" in finding["summary"] for host in hosts[1:])

@@ -39,5 +39,28 @@ TEST(Startup, ARankThatIsLateForAGroupIsOnlySuspected) {
   expect(job.finding_after(6s), {startup, suspected, {1}, 0});
 }
 
+// Every process waits in a barrier that cannot finish, and the last has the rank of the one before it.
+const Report& launch_with_a_double(SimulatedJob& job, Duration wait) {
+  job.break_network();
+  job.after(wait);
+  job.evidence.ranks.back().identity.rank = job.size() - 2;
+  return job.analyze();
+}
+
+TEST(Startup, TwoProcessesWithOneRankAreOneJobAndNoRankIsBlamed) {
+  SimulatedJob job(std::vector<Program>(4, barrier()));
+  const Report& report = launch_with_a_double(job, 11s);
+  ASSERT_EQ(report.findings.size(), 1);
+  expect(report.findings[0], {startup, suspected, {}, 0});
+  EXPECT_EQ(report.findings[0].headline, "Rank 2 was started more than once, and rank 3 not at all.");
+  EXPECT_EQ(report.ranks.size(), 4);
+}
+
+TEST(Startup, PartsOfTwoJobsThatHaveCommunicatedAreNotTakenForOne) {
+  SimulatedJob job(std::vector<Program>(4, train(1)));
+  job.run();
+  EXPECT_EQ(launch_with_a_double(job, 11s).ranks.size(), 8);
+}
+
 }  // namespace
 }  // namespace doctor::test
