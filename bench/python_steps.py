@@ -6,7 +6,6 @@ adds to the marks. The rest are timed on a step with almost nothing to compute, 
 
 import argparse
 import gc
-import itertools
 import json
 import operator
 import os
@@ -18,7 +17,7 @@ import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
 from types import FunctionType
 from typing import Any
 
@@ -27,6 +26,7 @@ from turns import ENV, time_in_turns
 DOCTOR = Path(__file__).resolve().parents[1] / "build/bin/nccl-doctor"
 SHARDED_LAYERS = 16
 TURN = 16  # steps
+WORK = 1e-3  # seconds
 
 
 def make_step(layers: int, width: int, sharded: bool = False) -> Callable[[], None]:
@@ -117,14 +117,41 @@ def time_fsdp_marks(turns: int) -> None:
     )
 
 
-def serve_hollow_steps(output_dir: Path) -> None:
+def serve_hollow_steps(output_dir: Path, collectives: int) -> None:
+    """Each of the further collectives comes with a millisecond of work, which is not counted."""
+    import torch
+    import torch.distributed as dist
+
     step = make_step(1, 2)
+    matrix, tensor = torch.ones(128, 128), torch.zeros(1)
+
+    def seconds_of(part: Callable[..., object], *arguments: object) -> float:
+        until = time.perf_counter() + (WORK if collectives else 0)
+        while (started := time.perf_counter()) < until:
+            matrix.mm(matrix).relu_()
+        part(*arguments)
+        return time.perf_counter() - started
+
     output_dir.mkdir()
     with open(output_dir / "metrics.jsonl", "a", buffering=1) as metrics:
-        for _ in itertools.count():
-            started = time.perf_counter()
-            step()
-            print(json.dumps({"seconds": time.perf_counter() - started}), file=metrics)
+        while True:
+            seconds = sum(seconds_of(dist.all_reduce, tensor) for _ in range(collectives)) + seconds_of(step)
+            print(json.dumps({"seconds": seconds}), file=metrics)
+
+
+def time_whole_steps(job: list[str], collectives: int, repeats: int) -> None:
+    job = [*job, f"--collectives={collectives}"]
+    commands = [[str(DOCTOR), "run", "--", *job], job, job]
+    runs = [time_in_turns(commands, turns=12, seconds=0.05) for _ in range(repeats)]
+    added = [median(map(operator.sub, traced, untraced)) for traced, untraced, _ in runs]
+    control = [median(map(operator.sub, again, untraced)) for _, untraced, again in runs]
+    step = median(median(untraced) for _, untraced, _ in runs) + (collectives + 1) * WORK * bool(collectives)
+    print(
+        f"  DDP and {collectives:3} more collectives, {step * 1e3:5.1f} ms: {mean(added) * 1e6:+4.0f}"
+        f" +- {2 * stdev(added) / repeats**0.5 * 1e6:.0f} us, {mean(added) / step:+.2%}"
+        f" (control {mean(control) * 1e6:+.0f} us)",
+        flush=True,
+    )
 
 
 def run_traced(job: list[str]) -> None:
@@ -139,15 +166,16 @@ def main() -> None:
     parser.add_argument(
         "--steps", type=int, default=1024, help="in each half of a run that takes fingerprints"
     )
-    parser.add_argument("--repeats", type=int, default=5, help="sets of new processes, for whole steps")
+    parser.add_argument("--repeats", type=int, default=8, help="sets of new processes; at least 2")
     parser.add_argument("--layers", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--output_dir", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--collectives", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--sharded", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.layers:
         return time_fingerprints(args.layers, args.steps)
     if args.output_dir:
-        return serve_hollow_steps(args.output_dir)
+        return serve_hollow_steps(args.output_dir, args.collectives)
     if args.sharded:
         return time_fsdp_marks(100 * args.repeats)
 
@@ -156,11 +184,8 @@ def main() -> None:
     run_traced([*job, "--layers=16", f"--steps={args.steps}"])
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("Tracing a step; the control is a second untraced process")
-    commands = [[str(DOCTOR), "run", "--", *job], job, job]
-    runs = [time_in_turns(commands, turns=20, seconds=0.05) for _ in range(args.repeats)]
-    traced, untraced, again = (list(itertools.chain(*turns)) for turns in zip(*runs, strict=True))
-    added, control = (median(map(operator.sub, times, untraced)) * 1e6 for times in (traced, again))
-    print(f"  DDP {median(untraced) * 1e6:5.0f} us: {added:+4.0f} us (control {control:+.0f})", flush=True)
+    for collectives in (0, 100):
+        time_whole_steps(job, collectives, args.repeats)
     run_traced([*job, "--sharded", f"--repeats={args.repeats}"])
 
 

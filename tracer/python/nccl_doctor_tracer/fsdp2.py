@@ -1,21 +1,33 @@
 """Names the module that each of FSDP2's gathers and reductions is for."""
 
+import functools
 import sys
 from types import ModuleType
 from typing import Any
 
+from torch.compiler import is_compiling
+
 from . import phases, subjects
+from .harmless import excuse
 from .modules import plain_name
 
 
-def _begin_if_root(state: Any, *_: object) -> None:
-    if state._state_ctx.iter_forward_root is None:
-        phases.begin_forward()
+def _mark_at_root(owner: type, name: str, mark: phases.Hook, *, in_forward: bool) -> None:
+    """Every module comes through `owner.name`, so this makes fewer calls than `phases.watch`."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
 
+    @functools.wraps(original)
+    def marked(state: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if state._state_ctx.iter_forward_root is (state if in_forward else None) and not is_compiling():
+                mark()
+        except Exception as error:
+            excuse(mark, error)
+        return original(state, *args, **kwargs)
 
-def _end_if_root(state: Any, *_: object) -> None:
-    if state._state_ctx.iter_forward_root is state:
-        phases.end()
+    setattr(owner, name, marked)
 
 
 def patch(fsdp_state: ModuleType) -> None:
@@ -28,5 +40,5 @@ def patch(fsdp_state: ModuleType) -> None:
         subjects.watch(group, "post_backward", 0)
 
     phases.watch(group, "lazy_init", after=learn_name)
-    phases.watch(fsdp_state.FSDPState, "_root_pre_forward", before=_begin_if_root)
-    phases.watch(fsdp_state.FSDPState, "_register_pre_backward_hook", after=_end_if_root)
+    _mark_at_root(fsdp_state.FSDPState, "_root_pre_forward", phases.begin_forward, in_forward=False)
+    _mark_at_root(fsdp_state.FSDPState, "_register_pre_backward_hook", phases.end, in_forward=True)
