@@ -62,6 +62,11 @@ def test_a_stored_dump_keeps_what_explains_its_fault(doctor, sample, words):
     assert words in " ".join([finding["summary"], *finding["clues"]])
 
 
+def test_a_stored_dump_keeps_the_module_that_the_trainer_was_in(doctor):
+    (finding,) = doctor.analyze(SAMPLES / "with-module")["findings"]
+    assert "(forward: layers.0.self_attn)" in finding["sides"][0]["doing"]
+
+
 def test_of_many_runs_the_newest_is_taken_and_named(doctor, dump):
     shutil.copytree(dump, doctor.folder / "dumps/zz-older")
     doctor.out = None
