@@ -218,6 +218,8 @@ void remember(const std::vector<Finding>& earlier, const RunFacts& run, std::vec
       return now.job == old.job && (halts_job(now.effect) || !halts_job(old.effect));
     });
     if (same != findings.end() || superseded || old.certainty == Certainty::proven) continue;
+    // An operation failed, and the job caught the error.
+    if (!old.resolved && old.effect == Effect::crash && old.kind == FindingKind::transport_stall) continue;
     // A launcher continues a stopped rank so that it can be ended, and it may get a little further first.
     old.resolved = old.resolved || old.pattern != "stopped" || !(run.interrupted || run.aborted);
     if (kept.size() < kMaxResolved) kept.push_back(std::move(old));

@@ -59,7 +59,7 @@ bool may_be_parts_of_one(const Job& first, const Job& job) {
 }
 
 // A second process for a rank looks like the start of another job. But if there are just enough processes for
-// one, all there at once and all getting nowhere, then it is one job that was launched wrongly.
+// one, and none gets anywhere, then it is one job that was launched wrongly.
 std::optional<Job> as_one_job(std::span<const Job> parts) {
   std::vector<const Rank*> all;
   for (const Job& part : parts) std::ranges::copy(part.ranks | std::views::values, std::back_inserter(all));
@@ -67,15 +67,18 @@ std::optional<Job> as_one_job(std::span<const Job> parts) {
       std::ranges::any_of(all, has_got_going)) {
     return std::nullopt;
   }
-  // Of two, the one that went first stands for the rank, as its error says the most.
-  std::ranges::stable_sort(all, {}, [](const Rank* rank) { return rank->ended.value_or(Time::max()); });
-  if (all[0]->ended && all[0]->ended <= std::ranges::max(all, {}, &Rank::started)->started)
-    return std::nullopt;
+  // Of two, the one that lasts stands for the rank, as it is the one that the others may wait with.
+  const auto end_of = [](const Rank* rank) { return rank->ended.value_or(Time::max()); };
+  std::ranges::stable_sort(all, std::greater(), end_of);
   Job job{.size = parts[0].size};
   for (const Rank* rank : all) {
-    if (!job.ranks.emplace(rank->number(), rank).second) job.doubles.push_back(rank);
     job.attempts[rank->monitor] = rank->identity.attempt;
+    const Rank* holder = job.ranks.emplace(rank->number(), rank).first->second;
+    if (holder == rank) continue;
+    if (end_of(rank) <= holder->started) return std::nullopt;
+    job.doubles.push_back(rank);
   }
+  if (job.doubles.empty()) return std::nullopt;
   return job;
 }
 

@@ -127,13 +127,21 @@ class WaitFinder {
     return need;
   }
 
+  [[nodiscard]] bool died_creating(const Rank& rank, const Group& group) const {
+    if (fates_.of(rank.number()) != Fate::crashed || rank.history.empty() || job_.in_hindsight) return false;
+    const Operation& last = rank.history.back();
+    return last.kind == OpKind::create_group && last.group == group.key && last.outcome != Outcome::completed;
+  }
+
   // Nothing is known of a rank that we never saw, but it cannot have joined a world that is still forming.
   void note_creator(int member, const Group& group, Need& need) const {
     const Rank* rank = job_.rank(member);
     const bool is_everyone = group.communicator
                                  ? member != kUnknownMember && group.communicator->size == job_.size
                                  : group.is_world();
-    if (rank == nullptr ? is_everyone : rank->current && find_group(*rank, group.key) == nullptr) {
+    if (rank == nullptr
+            ? is_everyone
+            : rank->current && (find_group(*rank, group.key) == nullptr || died_creating(*rank, group))) {
       need.absent.push_back(member);
     } else if (rank == nullptr || !rank->current) {
       need.uncertain = true;

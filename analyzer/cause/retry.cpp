@@ -48,6 +48,7 @@ Retry judge_retry(const Situation& situation, const Finding& finding) {
   using enum FindingKind;
   // The rule that found the cause may know best. For a handler, it goes by the exception.
   if (finding.retry != Retry::unknown || finding.pattern == "collective_in_handler") return finding.retry;
+  if (finding.pattern == "backend_error") return Retry::unknown;
   if (is_known_mistake(finding.pattern)) return Retry::futile;
   if (is_among(kAccidents, finding.pattern) || finding.kind == transport_stall) return Retry::may_help;
   if (finding.kind == rank_died) {

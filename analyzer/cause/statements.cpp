@@ -37,9 +37,11 @@ bool asks_if_alone(const std::string& clause) {
   return has_any(clause, {"rank==-1", "rank!=-1"});
 }
 
+// What a variable is compared with, as in `mode == "rank0"`, says nothing of who passes.
 bool names_rank_0(const std::string& clause) {
-  return has_any(clause,
-                 {"is_main", "main_process", "process_zero", "global_zero", "rank_zero", "rank0", "master"});
+  return has_any(clause.substr(0, std::min(clause.find("==\""), clause.find("=='"))),
+                 {"is_main", "main_process", "process_zero", "global_zero", "rank_zero", "rank0"}) ||
+         has_any(clause, {"master"});
 }
 
 bool is_of_the_rank(const std::string& clause) {

@@ -22,7 +22,16 @@ std::vector<Finding> diagnose_duplicate_rank(const Situation& situation) {
   if (job.doubles.empty()) return {};
   Finding finding{.kind = FindingKind::startup};
   std::ranges::copy(situation.waits | std::views::keys, std::back_inserter(finding.waiting_ranks));
-  if (finding.waiting_ranks.empty() || !grade_stall(situation, finding)) return {};
+  // A second rank 0 on one host cannot have the port, and its launcher may then end the rest at once.
+  const bool one_raised = std::ranges::any_of(job.doubles, [](const Rank* rank) {
+    return rank->exception && rank->exception->message.find("ddress already in use") != std::string::npos;
+  });
+  if (finding.waiting_ranks.empty() || (!grade_stall(situation, finding) && !one_raised)) return {};
+  if (one_raised) {
+    finding.certainty = Certainty::suspected;
+    finding.severity = Severity::error;
+    finding.effect = situation.anyone_blocked(finding.waiting_ranks) ? Effect::stall : Effect::crash;
+  }
 
   std::set<int> doubled;
   for (const Rank* rank : job.doubles) doubled.insert(rank->number());

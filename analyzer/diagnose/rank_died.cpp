@@ -66,7 +66,10 @@ Effect effect_of_death(const Situation& situation, const Finding& finding, const
       situation.anyone_blocked(finding.waiting_ranks) && !situation.died_waiting(finding.waiting_ranks);
   const bool launcher_will_act = dead.identity.will_restart && dead.ended && dead.exit_code != 0;
   if (!left_hanging || launcher_will_act) return Effect::crash;
-  return dead.identity.joined() ? Effect::hang : Effect::stall;
+  // Until a rank has got through init_process_group, another process can still take its place.
+  const bool died_joining = dead.history.size() == 1 && dead.history[0].kind == OpKind::create_group &&
+                            dead.history[0].outcome != Outcome::completed;
+  return dead.identity.joined() && !died_joining ? Effect::hang : Effect::stall;
 }
 
 Finding start_finding(const Situation& situation, const std::vector<int>& gone) {

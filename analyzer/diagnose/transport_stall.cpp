@@ -2,6 +2,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <boost/algorithm/string/predicate.hpp>
+#include <ranges>
 
 #include "analyzer/activity_stacks.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
@@ -14,6 +17,28 @@ namespace {
 bool lacks_nobody(const std::vector<Wait>& waits) {
   return std::ranges::all_of(
       waits, [](const Wait& wait) { return wait.need->absent.empty() && !wait.need->uncertain; });
+}
+
+bool speaks_of_the_network(const Exception& error) {
+  constexpr std::array kWords{"gloo",    "nccl",   "timed out", "timeout",
+                              "connect", "socket", "signal",    "interrupt"};
+  return error.type.starts_with("Dist") || std::ranges::any_of(kWords, [&](const char* word) {
+           return boost::icontains(error.type + error.message, word);
+         });
+}
+
+// The back end also fails an operation whose tensors it cannot use. But the job may have put words of its own
+// on a network's error, so no rank is named.
+void quote_unlikely_error(const Job& job, Finding& finding) {
+  const Rank* first = nullptr;
+  for (const Rank* rank : job.ranks | std::views::values) {
+    if (rank->exception && (first == nullptr || rank->exception->time < first->exception->time)) first = rank;
+  }
+  if (first == nullptr || job.in_hindsight || speaks_of_the_network(*first->exception)) return;
+  finding.summary += fmt::format(" The first error does not speak of the network: rank {} {}",
+                                 first->number(), describe_process(*first));
+  finding.advice = "Start from that error. An operation also fails when the back end cannot use its tensors.";
+  finding.pattern = "backend_error";
 }
 
 }  // namespace
@@ -48,6 +73,7 @@ std::vector<Finding> diagnose_transport_stall(const Situation& situation) {
       fmt::format("Every member issued the same {}, and it {}.", describe(situation.job, op), outcome);
   finding.advice =
       "Look below the job's code: the network and its interface settings, firewalls, and the devices.";
+  if (finding.effect == Effect::crash) quote_unlikely_error(situation.job, finding);
   add_stacks(situation, inside, finding);
   finding.key = fmt::format("transport/{}/{}", op.id, inside[0]);
   return {finding};

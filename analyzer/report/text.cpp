@@ -107,8 +107,10 @@ std::string report_text(const Report& report, const std::string& dump_folder) {
   } else if (first == nullptr) {
     lines.emplace_back("nccl-doctor: inconclusive.");
   }
-  if (resolved.size() > 1)
-    resolved = {fmt::format("{} There were {} such before.", resolved[0], resolved.size() - 1)};
+  if (resolved.size() > 1) {
+    resolved = {fmt::format("{} There {} {} such before.", resolved[0], resolved.size() == 2 ? "was" : "were",
+                            resolved.size() - 1)};
+  }
   for (const auto& more : {report.gaps, resolved, report.notes})
     lines.insert(lines.end(), more.begin(), more.end());
 

@@ -72,3 +72,22 @@ def test_two_jobs_at_once_are_not_compared_with_each_other(doctor):
     assert doctor.run(["bash", "-c", " & ".join([*commands, "wait"])]) == 0
     doctor.assert_healthy()
     assert [rank["job"] for rank in doctor.report()["ranks"]] == [0, 0, 1, 1]
+
+
+def by_hand(ranks, code):
+    """As a script that starts each rank, and ends none when another fails."""
+    place = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} WORLD_SIZE={len(ranks)}"
+    python = shlex.join([sys.executable, "-c", f"import os, torch.distributed as dist\n{code}"])
+    return ["bash", "-c", "".join(f"{place} RANK={rank} {python} & " for rank in ranks) + "wait"]
+
+
+def test_those_that_wait_for_a_rank_that_died_while_joining_are_ended(doctor):
+    job = by_hand([0, 1], "dist.init_process_group(['gloo', 'glooo'][int(os.environ['RANK'])])")
+    assert doctor.run(job, "--on-hang=abort", "--stall-timeout=8") == 124
+    assert_finding(doctor.report(), kind="rank_died", culprit_ranks=[1], waiting_ranks=[0])
+
+
+def test_a_second_rank_0_is_not_taken_for_an_accident_of_the_network(doctor):
+    job = by_hand([0, 0, 2], "dist.init_process_group('gloo')")
+    assert doctor.run(job, "--on-hang=abort", "--stall-timeout=8") == 124
+    assert_finding(doctor.report(), pattern="duplicate_rank", culprit_ranks=[], retry_can_help=False)

@@ -56,6 +56,18 @@ def test_every_way_through_the_dispatcher_is_recorded_once_and_behaves_as_untrac
     assert [rank["operations"] for rank in either.report()["ranks"]] == [10]
 
 
+def test_a_tensor_without_storage_does_not_trouble_the_tracer(either):
+    script = """
+def loss(x):
+    dist.all_gather([torch.empty_like(x)], x.detach())
+    return x.sum()
+print(torch.func.grad(loss)(torch.ones(2)))
+"""
+    assert either.run([sys.executable, "-c", ONE_RANK + script]) == 0
+    assert "the tracer failed" not in either.stderr
+    assert [rank["operations"] for rank in either.report()["ranks"]] == [1]
+
+
 def test_the_typed_kernels_fit_this_pytorch(doctor):
     """One that did not would give way to the boxed kernel, which is only slower."""
     script = """

@@ -3,6 +3,7 @@
 
 #include "analyzer/analyze.hpp"
 #include "analyzer/cause/advice.hpp"
+#include "analyzer/cause/statements.hpp"
 #include "analyzer/frames.hpp"
 #include "analyzer/read/source_file.hpp"
 #include "tests/unit/expect.hpp"
@@ -94,6 +95,13 @@ TEST(Microbatches, ARankThatSplitsItsBatchIsNamedAndNobodyIsSaidToHaveDroppedOne
       run_script({even, even, one * 3 + begins("data") + pass * 2 + step() + one * 6}, kScript);
   expect(report.findings.at(0), {collective_mismatch, proven, {2}, 3});
   expect_golden(report, "uneven_microbatches");
+}
+
+TEST(Statement, AStringThatAnOptionIsComparedWithIsNoTestOfTheRank) {
+  const auto tests_the_rank = [](const char* text) { return Statement{"t.py", {1, text}}.tests_the_rank(); };
+  EXPECT_FALSE(tests_the_rank("if mode == 'rank0' and step % 5 == 4:"));
+  EXPECT_TRUE(tests_the_rank("if mode == 'eval' and is_rank0:"));
+  EXPECT_TRUE(tests_the_rank("if role == 'master':"));
 }
 
 TEST(Slip, AnExtraCollectiveThatPairsSilentlyIsFoundFromTheEndOfTheLoop) {

@@ -1,4 +1,5 @@
 // What can only be suspected: a missing rank, and a transport that does not deliver.
+#include "analyzer/analyze.hpp"
 #include "tests/unit/expect.hpp"
 
 namespace doctor::test {
@@ -91,6 +92,28 @@ TEST(TransportStall, NamesNoRank) {
   const Finding finding = job.finding_after(3s);
   expect(finding, {transport_stall, suspected, {}, 3});
   EXPECT_THAT(finding.waiting_ranks, ElementsAre(0, 1, 2));
+}
+
+TEST(TransportStall, IsNotPutDownToTheNetworkWhenTheFirstErrorIsOfSomethingElse) {
+  SimulatedJob job({train(1), train(1)});
+  job.break_network();
+  job.run();
+  for (const int rank : {1, 0}) job.fail(rank);
+  job.tear_down();
+  const Finding finding = job.finding_after(1s);
+  expect(finding, {transport_stall, suspected, {}, 0});
+  EXPECT_THAT(finding.summary, HasSubstr("rank 1 raised RuntimeError: bad batch"));
+  EXPECT_EQ(finding.retry, Retry::unknown);
+
+  job.evidence.ranks[1].exception->message = "Connection closed by peer";
+  EXPECT_EQ(job.analyze().findings.at(0).retry, Retry::may_help);
+}
+
+TEST(TransportStall, ThatTheJobCaughtIsNotRememberedAsARestart) {
+  SimulatedJob job({train(1), train(1)});
+  job.after(1s);
+  const Finding caught{.kind = transport_stall, .certainty = suspected, .effect = Effect::crash};
+  EXPECT_THAT(analyze(job.evidence, {caught}).findings, IsEmpty());
 }
 
 TEST(TransportStall, InOneGroupDoesNotBlameItsMembersForKeepingOthersWaiting) {

@@ -107,7 +107,7 @@ class Kernel:
             ring.close(ticket)
             return
         outputs = tensors_of(arguments[0])
-        output = outputs[0].data_ptr() if outputs and outputs[0].layout == torch.strided else 0
+        output = outputs[0].data_ptr() if outputs and torch._C._has_storage(outputs[0]) else 0
         waits.watch_work(work, ticket, call, id(self), caller.f_code.co_filename if caller else "", output)
 
 
