@@ -22,19 +22,21 @@ class Unit:
 
 subjects.watch(Unit, "gather", 0)
 subjects.watch(Unit, "reduce", 1)
-first, second, gone = Unit(), Unit(), Unit()
+first, second = Unit(), Unit()
 subjects.name(first, "first")
 subjects.name(second, "zweite Schicht ü")
-subjects.name(gone, "gone")
 
 first.gather(1, then=lambda: (second.gather(2), dist.all_reduce(torch.ones(3))))
 first.reduce(second, 4)
 dist.all_reduce(torch.ones(5))
 
-address = id(gone)
-del gone
+gone = [Unit() for _ in range(1000)]
+for unit in gone:
+    subjects.name(unit, "gone")
+addresses = set(map(id, gone))
+del gone, unit
 gc.collect()
-(successor,) = [unit for unit in [Unit() for _ in range(10_000)] if id(unit) == address]
+successor = next(unit for unit in [Unit() for _ in range(10_000)] if id(unit) in addresses)
 successor.gather(6)
 subjects.name(first, "renamed")
 first.gather(7)
