@@ -32,5 +32,7 @@ for step in range(1, 13):
         if rank == 0:
             save_checkpoint(model.module.state_dict())
         dist.barrier()
+    if step > 8:
+        time.sleep(1)  # so that the warning is withdrawn while the job runs, and not by its last report
 dist.barrier()
 dist.destroy_process_group()
