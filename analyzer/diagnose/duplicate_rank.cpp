@@ -28,7 +28,6 @@ std::vector<Finding> diagnose_duplicate_rank(const Situation& situation) {
   });
   if (finding.waiting_ranks.empty() || (!grade_stall(situation, finding) && !one_raised)) return {};
   if (one_raised) {
-    finding.certainty = Certainty::suspected;
     finding.severity = Severity::error;
     finding.effect = situation.anyone_blocked(finding.waiting_ranks) ? Effect::stall : Effect::crash;
   }

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "analyzer/activity_stacks.hpp"
+#include "analyzer/cause/retry.hpp"
 #include "analyzer/diagnose/diagnoses.hpp"
 #include "analyzer/words.hpp"
 
@@ -22,9 +23,9 @@ bool lacks_nobody(const std::vector<Wait>& waits) {
 bool speaks_of_the_network(const Exception& error) {
   constexpr std::array kWords{"gloo",    "nccl",   "timed out", "timeout",
                               "connect", "socket", "signal",    "interrupt"};
-  return error.type.starts_with("Dist") || std::ranges::any_of(kWords, [&](const char* word) {
-           return boost::icontains(error.type + error.message, word);
-         });
+  return after_exception(error.type) == Retry::may_help || error.type.starts_with("Dist") ||
+         std::ranges::any_of(
+             kWords, [&](const char* word) { return boost::icontains(error.type + error.message, word); });
 }
 
 // The back end also fails an operation whose tensors it cannot use. But the job may have put words of its own

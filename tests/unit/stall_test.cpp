@@ -107,6 +107,10 @@ TEST(TransportStall, IsNotPutDownToTheNetworkWhenTheFirstErrorIsOfSomethingElse)
 
   job.evidence.ranks[1].exception->message = "Connection closed by peer";
   EXPECT_EQ(job.analyze().findings.at(0).retry, Retry::may_help);
+
+  job.evidence.ranks[1].exception->type = "BrokenPipeError";
+  job.evidence.ranks[1].exception->message = "[Errno 32] Broken pipe";
+  EXPECT_EQ(job.analyze().findings.at(0).retry, Retry::may_help);
 }
 
 TEST(TransportStall, ThatTheJobCaughtIsNotRememberedAsARestart) {
