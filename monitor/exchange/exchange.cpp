@@ -43,15 +43,11 @@ bool Exchange::shared() const {
   return joined_ && (had_company_ || (term_ > 0 && !reporter_) || last_listen_ < *joined_ + kOthersMayJoin);
 }
 
-// One that has come after the order was given is not on its list until the next round.
-bool Exchange::is_spared() const {
-  return board_.spared.contains(shared_.own_name()) || came_after_the_order_;
-}
-
 // A command that has no rank may be no part of the job, so it is ended only if its own flag says so.
 Board::Order Exchange::order() const {
   if (!is_member()) return Board::Order::watch;
-  const bool is_meant = (summary_.aborts || summary_.signs.ranks > 0) && !is_spared();
+  const bool is_meant = (summary_.aborts || summary_.signs.ranks > 0) &&
+                        board_.addressees.include(shared_.own_name(), summary_.came_late);
   return is_meant ? board_.order : std::min(board_.order, Board::Order::look);
 }
 
@@ -132,7 +128,6 @@ void Exchange::read_board(Time now) {
     beats_since_end_ += ended_at_ ? 1 : 0;
   }
   if (run_ != board_.run) enter_run();
-  if (board_.spared.contains(shared_.own_name())) came_after_the_order_ = false;
   if (board_.office >= Board::Office::concluded) handed_over_ = board_.told;
 }
 
@@ -141,7 +136,6 @@ void Exchange::enter_run() {
   next_summary_ = {};
   // A run that has taken the place of the last one had every rank, too.
   summary_.came_late = board_.has_every_rank || (summary_.came_late && summary_.signs.ranks == 0);
-  came_after_the_order_ = summary_.came_late && board_.order >= Board::Order::freeze;
   reported_.reset();
   reported_term_ = 0;
   handed_over_.clear();

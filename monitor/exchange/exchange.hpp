@@ -58,7 +58,6 @@ class Exchange {
 
  private:
   [[nodiscard]] bool is_member() const { return joined_ && !run_.empty(); }
-  [[nodiscard]] bool is_spared() const;
   [[nodiscard]] Inquiry::Circumstances circumstances(const Evidence& evidence, Time now) const;
   bool should_join(const Evidence& evidence, Time now);
   void leave();
@@ -84,7 +83,6 @@ class Exchange {
   Board board_;
   std::optional<Reporter> reporter_;
   bool had_company_ = false;
-  bool came_after_the_order_ = false;
   int reported_term_ = 0;
   std::shared_ptr<const Examination> reported_;
   std::set<std::string> handed_over_;  // what had been told when a reporter last left in good order

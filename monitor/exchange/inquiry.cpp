@@ -29,6 +29,7 @@ Inquiry::Inquiry(SharedFolder folder, const Board& board, Duration stall_timeout
       stall_timeout_(stall_timeout),
       started_(started),
       roster_(board.silent),
+      addressees_(board.addressees),
       request_(board.request) {
   // What was open when the last reporter went must be seen to its end.
   if (!board.told.empty()) pace_.look_anyway(monotonic_now());
@@ -62,8 +63,8 @@ Inquiry::Progress Inquiry::progress() const {
     if (member.silent) progress.silent.insert(name);
     if (!member.is_at_work()) continue;
     progress.all_ended = false;
-    progress.all_frozen =
-        progress.all_frozen && (member.summary.stage == Summary::Stage::frozen || spared_.contains(name));
+    progress.all_frozen = progress.all_frozen && (member.summary.stage == Summary::Stage::frozen ||
+                                                  !addressees_.include(name, member.summary.came_late));
   }
   return progress;
 }
@@ -117,13 +118,14 @@ void Inquiry::judge_abort(const Evidence& evidence, Examination& found) {
   for (int monitor = 0; const auto& [name, member] : roster_.members()) {
     if (!in_a_hopeless_job.contains(monitor) &&
         (member.summary.came_late || in_a_whole_job.contains(monitor))) {
-      found.spared.insert(name);
+      found.addressees.spared.insert(name);
     } else {
+      if (member.summary.came_late) found.addressees.late_but_meant.insert(name);
       found.ends_a_job = found.ends_a_job || member.summary.aborts;
     }
     ++monitor;
   }
-  spared_ = found.spared;
+  if (found.ends_a_job) addressees_ = found.addressees;
 }
 
 // A new run would tell of the newcomers' hang again, and would not know whom to spare.

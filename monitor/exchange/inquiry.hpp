@@ -17,8 +17,8 @@ namespace doctor {
 // What one round has found.
 struct Examination {
   Report report;
-  bool ends_a_job = false;       // one is hopeless, and a monitor of it was given --on-hang abort
-  std::set<std::string> spared;  // by that
+  bool ends_a_job = false;  // one is hopeless, and a monitor of it was given --on-hang abort
+  Addressees addressees;    // of the order to end it
   bool is_last = false;
   bool job_is_replaced = false;  // so this is the last word on it, before a new run begins
   std::string json;
@@ -74,7 +74,7 @@ class Inquiry {
   Roster roster_;
   std::optional<std::vector<Finding>> findings_;
   Sources sources_;
-  std::set<std::string> spared_;
+  Addressees addressees_;
 
   std::uint64_t request_;
   bool awaiting_answers_ = false;

@@ -39,6 +39,18 @@ struct Summary {
   Signs signs;
 };
 
+// Whom the order to end a job is for. A monitor that came late is named if it is meant, and any other if it
+// is not, so that the order holds for one that the reporter has not heard of yet.
+struct Addressees {
+  std::set<std::string> spared;  // monitors of another job than the one that is being ended
+  std::set<std::string> late_but_meant;
+
+  [[nodiscard]] bool include(const std::string& monitor, bool came_late) const {
+    return came_late ? late_but_meant.contains(monitor) : !spared.contains(monitor);
+  }
+  bool operator==(const Addressees&) const = default;
+};
+
 struct Board {
   enum class Order : std::uint8_t {
     watch,
@@ -60,9 +72,9 @@ struct Board {
   bool has_every_rank = false;
   Office office = Office::held;
   Order order = Order::watch;
-  std::set<std::string> spared;  // monitors of another job than the one that is being ended
-  std::uint64_t request = 0;     // when it changes, every monitor saves its traces
-  std::string stall;             // the key of the stall that `inspect` is for
+  Addressees addressees;
+  std::uint64_t request = 0;  // when it changes, every monitor saves its traces
+  std::string stall;          // the key of the stall that `inspect` is for
   std::vector<ToInspect> inspect;
   // For whoever reports next.
   std::set<std::string> told;

@@ -62,8 +62,9 @@ void Reporter::take(Inquiry::Progress progress, Time now) {
   if (!progress_.examination) return;
   publish(progress_.examination->job_is_replaced, now);
   if (!latest_ || !latest_->ends_a_job) return;
-  board_.spared = latest_->spared;
-  if (board_.order <= look) {
+  // An order that has come to be for others too, as when a requeued job hangs in its turn, begins again.
+  if (board_.order <= look || board_.addressees != latest_->addressees) {
+    board_.addressees = latest_->addressees;
     board_.order = freeze;
     frozen_at_ = now;
   }

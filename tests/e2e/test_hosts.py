@@ -109,7 +109,8 @@ def test_a_requeued_job_that_hangs_during_the_last_ones_abort_is_ended_and_pages
     for rank in range(2):
         start_trainer(cluster, rank, UNEVEN, *flags, under=slow_to_end)
     eventually(lambda: "ending the job" in cluster.output)
-    cluster.add_hosts(2)
+    hears_late, _ = cluster.add_hosts(2)
+    hears_late.monitor_env["REPLY_MILLISECONDS"] = 900
     start_trainers(cluster, UNEVEN, *flags)
     assert [*cluster.wait(), *(host.wait() for host in old)] == [124] * 4
     assert pages.read_text().split() == ["collective_mismatch"] * 2

@@ -119,6 +119,15 @@ TEST(SharedFolder, OneClaimWinsATermAndAFolderThatOthersCanWriteIsRefused) {
   fs::remove_all(out);
 }
 
+TEST(Messages, AnOrderIsForALatecomerOnlyIfItNamesIt) {
+  const Board written{.run = "1f", .addressees = {.spared = {"other job"}, .late_but_meant = {"requeued"}}};
+  const Addressees read = decode_board(encode_board(written)).value().addressees;
+  EXPECT_TRUE(read.include("requeued", true));
+  EXPECT_FALSE(read.include("unheard of", true));
+  EXPECT_TRUE(read.include("unheard of", false));
+  EXPECT_FALSE(read.include("other job", false));
+}
+
 TEST(Messages, OneThatIsCutShortOrLeadsOutOfTheFolderIsIgnored) {
   const std::string board = encode_board({.run = "1f"});
   const std::string summary = encode_summary({});
