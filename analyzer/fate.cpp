@@ -203,6 +203,13 @@ Fates find_fates(const Job& job, const RunFacts& run) {
   return fates;
 }
 
+std::optional<GroupKey> group_in_the_making(const Rank& rank) {
+  if (rank.history.empty()) return std::nullopt;
+  const Operation& last = rank.history.back();
+  return last.kind == OpKind::create_group && last.outcome != Outcome::completed ? std::optional(last.group)
+                                                                                 : std::nullopt;
+}
+
 Duration quiet_for(const Rank& rank, const Fates& fates) {
   const Time until = std::min(rank.ended.value_or(rank.observed), fates.teardown.value_or(Time::max()));
   return std::max(until - rank.last_progress, Duration{});

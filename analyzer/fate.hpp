@@ -37,6 +37,9 @@ std::optional<Time> left_at(const Rank& rank);
 // Whether the process is still there, but has raised, called exit or destroyed its default group.
 bool is_exiting(const Rank& rank);
 
+// The group that the rank was creating, if that was the last thing it did and it did not get through.
+std::optional<GroupKey> group_in_the_making(const Rank& rank);
+
 // How long the rank had gone without progress when it was last seen, or when the job came down.
 Duration quiet_for(const Rank& rank, const Fates& fates);
 

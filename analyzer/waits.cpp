@@ -128,9 +128,8 @@ class WaitFinder {
   }
 
   [[nodiscard]] bool died_creating(const Rank& rank, const Group& group) const {
-    if (fates_.of(rank.number()) != Fate::crashed || rank.history.empty() || job_.in_hindsight) return false;
-    const Operation& last = rank.history.back();
-    return last.kind == OpKind::create_group && last.group == group.key && last.outcome != Outcome::completed;
+    return fates_.of(rank.number()) == Fate::crashed && !job_.in_hindsight &&
+           group_in_the_making(rank) == group.key;
   }
 
   // Nothing is known of a rank that we never saw, but it cannot have joined a world that is still forming.

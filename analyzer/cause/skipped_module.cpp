@@ -49,11 +49,14 @@ std::optional<std::uint64_t> first_after(Rows agreed, std::uint64_t start,
   return answer;
 }
 
+bool is_same_pass(const Operation* a, const Operation* b) {
+  return a->step == b->step && label_of(a).phase == label_of(b).phase;
+}
+
 // The rows of the pass that was under way, newest first.
 auto this_pass(Rows agreed, const Operation* op) {
-  return agreed | std::views::reverse | std::views::take_while([op](const Operations& row) {
-           return row[0]->step == op->step && label_of(row[0]).phase == label_of(op).phase;
-         });
+  return agreed | std::views::reverse |
+         std::views::take_while([op](const Operations& row) { return is_same_pass(row[0], op); });
 }
 
 // The operation before the split may itself be one that no full pass had, so a few before it are tried.
@@ -70,9 +73,6 @@ const Operation* due_among(Rows agreed, const Operations& split) {
 
 // How often the operation's role has come in the pass that is under way, and at most in any before it.
 std::pair<int, int> times_in_a_pass(Rows agreed, const Operation* op) {
-  const auto is_same_pass = [](const Operation* a, const Operation* b) {
-    return a->step == b->step && label_of(a).phase == label_of(b).phase;
-  };
   int now = 0;
   int most = 0;
   for (std::size_t row = 0; row < agreed.size(); ++row) {

@@ -67,8 +67,7 @@ Effect effect_of_death(const Situation& situation, const Finding& finding, const
   const bool launcher_will_act = dead.identity.will_restart && dead.ended && dead.exit_code != 0;
   if (!left_hanging || launcher_will_act) return Effect::crash;
   // Until a rank has got through init_process_group, another process can still take its place.
-  const bool died_joining = dead.history.size() == 1 && dead.history[0].kind == OpKind::create_group &&
-                            dead.history[0].outcome != Outcome::completed;
+  const bool died_joining = dead.history.size() == 1 && group_in_the_making(dead);
   return dead.identity.joined() && !died_joining ? Effect::hang : Effect::stall;
 }
 
