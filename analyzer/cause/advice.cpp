@@ -43,6 +43,7 @@ std::string_view name_in_reports(Pattern pattern) {
     case stop_in_handler:
       return "collective_in_handler";
     case dropped_batch:
+    case abandoned_forward:
       return "dropped_batch";
     case unused_parameter:
       return "unused_parameter";
@@ -215,6 +216,11 @@ constexpr auto kFixes = std::to_array<Fix>({
      "Skip on every rank or on none: accelerator.reduce a flag first, and let all ranks act on it."},
     {dropped_batch, 0,
      "Skip on every rank or on none: all_reduce a flag first, and let all ranks act on it."},
+
+    {abandoned_forward, 0,
+     "One rank cannot leave a sharded model's forward, as the others wait for it in the next gather. Let the "
+     "exception end the job, or find the batches that will fail before the forward, and skip them on every "
+     "rank."},
 
     {unused_parameter, kDeepSpeed,
      "Make every parameter reach the loss on every rank: run a module that has no input on a dummy one, and "

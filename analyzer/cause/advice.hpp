@@ -25,6 +25,7 @@ enum class Pattern : std::uint8_t {
   collective_in_handler,
   stop_in_handler,
   dropped_batch,
+  abandoned_forward,
   unused_parameter,
   checkpoint_find_unused,
   group_on_some_ranks,

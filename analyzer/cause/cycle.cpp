@@ -84,6 +84,11 @@ Path culprits_of(const Situation& situation, const Finding& finding) {
   return {finding.culprit_ranks, waiter(situation, finding.culprit_ranks[0])};
 }
 
+bool is_further_down_one_function(const Path& own, const Path& other, const Sources& sources) {
+  const View view = view_of(own, other, sources);
+  return view.in_sight && view.calls[0].line > view_of(other, own, sources).calls[0].line;
+}
+
 bool differ_in_group_alone(const Operation& one, const Operation& other) {
   return one.group != other.group && one.kind == other.kind && one.bytes() == other.bytes() &&
          one.step == other.step && !one.label && !other.label;
@@ -132,9 +137,11 @@ bool explain_by_a_condition(const Situation& situation, const std::vector<int>& 
     Finding decided = finding;
     explain_paths(other, culprits, situation.run.sources, decided);
     finding.lines = decided.lines;
-    // Within one step, one that is left out looks like one that is put off, but not until after the model's.
-    const bool left_out =
-        decided.pattern == "skipped_collective" && culprits.one.operation->label && !awaited.label;
+    // Within one step, one that is left out looks like one that is put off, but not until after the model's,
+    // nor once the rank is past its line.
+    const bool left_out = decided.pattern == "skipped_collective" &&
+                          ((culprits.one.operation->label && !awaited.label) ||
+                           is_further_down_one_function(culprits, other, situation.run.sources));
     if (decided.pattern != "local_decision" && !left_out) return false;
     finding = std::move(decided);
     if (differ_in_group_alone(awaited, *culprits.one.operation))

@@ -7,6 +7,7 @@
 
 #include "analyzer/cause/advice.hpp"
 #include "analyzer/cause/own_steps.hpp"
+#include "analyzer/cause/short_epoch.hpp"
 #include "analyzer/diagnose/situation.hpp"
 #include "analyzer/words.hpp"
 
@@ -104,11 +105,38 @@ Diff diff_of(const Rank& rank, const Rank& peer, const Tally& drops) {
   return diff;
 }
 
+std::optional<Drop> first_short_epoch(const std::vector<const Rank*>& ahead, const Rank& peer) {
+  std::optional<Drop> first;
+  for (const Rank* rank : ahead) {
+    std::optional<Drop> drop = find_short_epoch(*rank, peer);
+    if (!drop) return std::nullopt;
+    if (!first || drop->digest->step < first->digest->step) first = std::move(drop);
+  }
+  return first;
+}
+
+std::string describe_drop(const Drop& drop) {
+  const int rank = drop.rank->number();
+  const std::uint64_t step = drop.digest->step;
+  if (drop.lost == Drop::Lost::rest_of_epoch) {
+    return fmt::format("Rank {} left its epoch at step {}, with batches to spare, and began the next.", rank,
+                       step);
+  }
+  if (drop.not_reached) {
+    return fmt::format(
+        "Rank {} gave up a forward at step {}, before {}, and began another, as when an exception is caught.",
+        rank, step, drop.not_reached->module);
+  }
+  return fmt::format("Rank {} skipped a batch at step {}: it {}, and no backward followed.", rank, step,
+                     drop.lost == Drop::Lost::forward ? "ran the forward" : "took the batch");
+}
+
 }  // namespace
 
 std::optional<Drop> find_dropped_batch(const std::vector<const Rank*>& ahead,
                                        const std::vector<const Rank*>& others) {
   if (ahead.empty() || others.empty()) return std::nullopt;
+  if (auto drop = first_short_epoch(ahead, *others[0])) return drop;
   for (const Rank* other : others) {
     if (tally(*ahead[0], *other).dropped <= tally(*other, *ahead[0]).dropped) return std::nullopt;
   }
@@ -117,27 +145,48 @@ std::optional<Drop> find_dropped_batch(const std::vector<const Rank*>& ahead,
     const Tally own = tally(*rank, *others[0]);
     if (own.dropped <= tally(*others[0], *rank).dropped) return std::nullopt;
     if (!drop || own.first->step < drop->digest->step)
-      drop = {rank, own.first, own.ran_forward, diff_of(*rank, *others[0], own)};
+      drop = {rank, own.first, own.ran_forward ? Drop::Lost::forward : Drop::Lost::batch,
+              diff_of(*rank, *others[0], own)};
   }
   return drop;
 }
 
+std::optional<std::size_t> find_where_it_gave_up(const Lineup& lineup, Drop& drop) {
+  const auto column = [&](int number) {
+    return std::ranges::find(lineup.ranks, number, &Rank::number) - lineup.ranks.begin();
+  };
+  const auto own = column(drop.diff.rank);
+  const auto peer = column(drop.diff.peer);
+  const auto split = std::ranges::find_if(lineup.rows, [&](const auto& row) {
+    return row[own]->step == drop.digest->step && row[own]->label && row[peer]->label &&
+           *row[own]->label != *row[peer]->label;
+  });
+  if (split == lineup.rows.end() || drop.lost != Drop::Lost::forward) return std::nullopt;
+  const Label& theirs = *(*split)[peer]->label;
+  if ((*split)[own]->label->phase != "forward" || theirs.phase != "forward" || theirs.module.empty())
+    return std::nullopt;
+  drop.not_reached = theirs;
+  return split - lineup.rows.begin();
+}
+
 void explain_drop(const Drop& drop, Finding& finding) {
   const std::uint64_t step = drop.digest->step;
+  const bool left_epoch = drop.lost == Drop::Lost::rest_of_epoch;
   finding.step = step;
   finding.diff = drop.diff;
-  finding.label = Label{drop.ran_forward ? "forward" : "data"};
+  finding.label = drop.not_reached.value_or(Label{drop.lost == Drop::Lost::forward ? "forward" : "data"});
   if (const auto line = location_of(drop.digest->forward)) finding.location = line;
   finding.headline = divergence_at(step, finding.culprit_ranks);
-  finding.summary =
-      fmt::format("Rank {} skipped a batch at step {}: it {}, and no backward followed.", drop.rank->number(),
-                  step, drop.ran_forward ? "ran the forward" : "took the batch");
+  finding.summary = describe_drop(drop);
   if (finding.blocked_step > step) {
     finding.summary +=
-        fmt::format(" From there on it was a batch ahead of the others, until the job blocked at step {}.",
-                    *finding.blocked_step);
+        fmt::format(" From there on it was {}ahead of the others, until the job blocked at step {}.",
+                    left_epoch ? "" : "a batch ", *finding.blocked_step);
   }
-  advise(Pattern::dropped_batch, drop.rank->traits, finding);
+  advise(left_epoch         ? Pattern::left_loop_early
+         : drop.not_reached ? Pattern::abandoned_forward
+                            : Pattern::dropped_batch,
+         drop.rank->traits, finding);
 }
 
 }  // namespace doctor

@@ -152,20 +152,26 @@ std::uint32_t backwards_begun(const Suspect& party) {
   return digest != nullptr ? digest->begun[Phase::backward] : 0;
 }
 
-// A rank that has dropped a batch is the first to stop training, even if most ranks have.
-std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Indices& blamed) {
+// A rank that has dropped a batch is the first to stop training, even if most ranks have. One that gave up a
+// sharded forward is out of line at once.
+std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Lineup& lineup,
+                                       const Indices& blamed) {
   for (const Indices& camp : conflict.camps) {
     const Suspect& one = conflict.parties[camp[0]];
     const Suspect& other = conflict.parties[conflict.camps[&camp == conflict.camps.data() ? 1 : 0][0]];
-    if (camp != blamed && backwards_begun(one) >= backwards_begun(other) && recent_break(one) == nullptr)
-      continue;
     const std::vector<bool> in_camp = membership(conflict, camp);
     std::vector<const Rank*> ahead;
     std::vector<const Rank*> others;
     for (std::size_t i = 0; i < in_camp.size(); ++i)
       (in_camp[i] ? ahead : others).push_back(conflict.parties[i].rank);
-    if (auto drop = find_dropped_batch(ahead, others))
-      return Origin{.parties = conflict.parties, .culprits = camp, .drop = std::move(drop)};
+    std::optional<Drop> drop = find_dropped_batch(ahead, others);
+    if (!drop) continue;
+    const std::optional<std::size_t> row = find_where_it_gave_up(lineup, *drop);
+    if (!row && camp != blamed && backwards_begun(one) >= backwards_begun(other) &&
+        recent_break(one) == nullptr)
+      continue;
+    return Origin{
+        .parties = row ? lineup.at(*row) : conflict.parties, .culprits = camp, .drop = std::move(drop)};
   }
   return std::nullopt;
 }
@@ -173,7 +179,7 @@ std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Indices& 
 Origin find_origin(const Situation& situation, const Conflict& conflict, const Lineup& lineup) {
   const Indices blamed = blame(situation, conflict);
   const bool elsewhere = in_different_collectives(conflict) && conflict.camps.size() == 2;
-  if (auto origin = elsewhere ? origin_in_a_drop(conflict, blamed) : std::nullopt) return *origin;
+  if (auto origin = elsewhere ? origin_in_a_drop(conflict, lineup, blamed) : std::nullopt) return *origin;
   if (const auto skip = find_skipped_module(lineup)) {
     const bool at_fault = are_at_fault(skip->deed, skip->doers.size(), lineup.ranks.size());
     return {lineup.at(skip->row), at_fault ? skip->doers : Indices{}, skip->row, skip};

@@ -15,6 +15,7 @@ CASES = {
     "drops_the_last_batch": (2, 1, 4, "dropped_batch", "it ran the forward, and no backward followed"),
     "drops_a_batch_before_a_metric": (2, 1, 3, "dropped_batch", "Rank 1 skipped a batch at step 3"),
     "breaks_before_a_validation": (3, 1, 7, "left_loop_early", "in enumerate(batches(5)):`"),
+    "breaks_out_of_one_epoch": (2, 1, 7, "left_loop_early", "Rank 1 left its epoch at step 7"),
     "runs_out_while_fetching_ahead": (2, 1, 5, "uneven_batches", "Rank 1 ran out of batches"),
     "returns_from_a_metric": (3, 1, 5, "skipped_collective", "the all_reduce that"),
     "forgets_the_group": (3, 2, 4, "local_decision", "in different groups"),
@@ -23,6 +24,7 @@ CASES = {
     "has_another_meter": (3, 1, 10, "left_loop_early", "Rank 1 went round the loop `for _ in meters:`"),
     "registers_a_callback_on_rank_0": (3, 0, 4, "local_decision", "register callbacks and hooks on all"),
     "swallows_an_error": (3, 2, 10, "skipped_collective", "an exception that is caught"),
+    "swallows_a_metric_of_another_group": (3, 1, 6, "skipped_collective", "Rank 1 left out the all_reduce"),
     "replaces_a_loss": (3, 1, 7, "skipped_collective", "the backward of rank 1 reduced nothing"),
     "lacks_a_gradient": (3, 1, 5, "skipped_collective", "`if parameter.grad is not None:`"),
     "has_no_positives": (4, 3, 6, "local_decision", "Rank 2 entered `if positives > 0:`"),
@@ -46,6 +48,7 @@ ALSO_IN_A_CYCLE = [
     "skips_a_batch_between_logs",
     "drops_a_batch_before_a_metric",
     "returns_from_a_metric",
+    "breaks_out_of_one_epoch",
 ]
 
 
@@ -78,6 +81,13 @@ def test_a_sharded_layer_out_of_turn_is_named(doctor, ranks, arguments, culprits
         assert_finding(report, culprit_ranks=culprits, step=4, pattern="skipped_module", module=module)
         finding = report["findings"][0]
         assert words in f"{finding['summary']} {finding['advice']}"
+
+
+def test_a_sharded_forward_that_is_given_up_is_not_called_a_skipped_layer(doctor):
+    assert doctor.run(forked(2, JOBS / "routes_layers.py", "1", "01!"), "--on-hang=abort") in (1, 124)
+    for report in (doctor.report(), doctor.analyze()):
+        assert_finding(report, culprit_ranks=[1], step=4, pattern="dropped_batch", module="layers.2")
+        assert "Rank 1 gave up a forward at step 4, before layers.2" in report["findings"][0]["summary"]
 
 
 def test_an_exception_that_a_barrier_keeps_from_being_printed_is_named(either):

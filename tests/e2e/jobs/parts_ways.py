@@ -37,9 +37,13 @@ def learn(model, batch, _):
     return True
 
 
-def train(learn=learn, callbacks=(), after_epoch=None):
+def replicated(module):
     # DeepSpeed, too, reduces in a copy of the default group.
-    model, step = DDP(net, process_group=dist.new_group() if "--second-group" in sys.argv else None), 0
+    return DDP(module, process_group=dist.new_group() if "--second-group" in sys.argv else None)
+
+
+def train(learn=learn, callbacks=(), after_epoch=None):
+    model, step = replicated(net), 0
     optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
     for epoch in range(3):
         for batch in batches(5):
@@ -164,6 +168,18 @@ def breaks_before_a_validation():
             dist.all_reduce(torch.ones(1))
 
 
+def breaks_out_of_one_epoch():
+    model, optimizer = replicated(net[0]), torch.optim.SGD(net.parameters(), lr=0.01)
+    for epoch in range(3):
+        for index, batch in enumerate(batches(5)):
+            loss = model(batch).sum()
+            if (rank, epoch, index) == (1, 1, 2):
+                break
+            loss.backward()
+            optimizer.step()
+    synchronize()
+
+
 def runs_out_while_fetching_ahead():
     model, optimizer = DDP(net[0]), torch.optim.SGD(net.parameters(), lr=0.01)
     loader = iter(batches(5 if rank == 1 else 7))
@@ -248,6 +264,18 @@ def swallows_an_error():
             evaluate(epoch)
 
     train(after_epoch=after_epoch)
+
+
+def swallows_a_metric_of_another_group():
+    group = dist.new_group()
+
+    def log(step):
+        with contextlib.suppress(ZeroDivisionError):
+            precision = 1 / ((rank, step) != (1, 6))
+            dist.all_reduce(torch.tensor(precision), group=group)
+        dist.all_reduce(torch.ones(2))
+
+    train(callbacks=[log])
 
 
 def replaces_a_loss():

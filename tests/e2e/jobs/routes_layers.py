@@ -1,4 +1,7 @@
-"""Under FSDP2, some ranks run other layers at step 4. The arguments are those ranks, and their layers."""
+"""Under FSDP2, some ranks run other layers at step 4. The arguments are those ranks, and their layers.
+
+At a `!` they run out of memory, and go on to the next batch.
+"""
 
 import sys
 
@@ -21,6 +24,8 @@ class Stack(nn.Module):
 
     def forward(self, hidden, route):
         for index in route:
+            if index == "!":
+                raise MemoryError
             hidden = self.layers[int(index)](hidden)
         return self.head(hidden).sum()
 
@@ -35,7 +40,10 @@ for count, batch in enumerate(DataLoader(torch.randn(32 * MICRO_BATCHES, 4), bat
     step, part = divmod(count, MICRO_BATCHES)
     departs = (step, part) == (4, MICRO_BATCHES // 2) and str(dist.get_rank()) in sys.argv[1]
     model.set_requires_gradient_sync(part == MICRO_BATCHES - 1)
-    model(batch, sys.argv[2] if departs else USUAL).backward()
+    try:
+        model(batch, sys.argv[2] if departs else USUAL).backward()
+    except MemoryError:
+        continue
     if part == MICRO_BATCHES - 1:
         optimizer.step()
         optimizer.zero_grad()

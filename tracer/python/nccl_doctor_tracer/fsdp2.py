@@ -21,7 +21,8 @@ def _mark_at_root(owner: type, name: str, mark: phases.Hook, *, in_forward: bool
     @functools.wraps(original)
     def marked(state: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            if state._state_ctx.iter_forward_root is (state if in_forward else None) and not is_compiling():
+            root = state._state_ctx.iter_forward_root
+            if (root is state or (root is None and not in_forward)) and not is_compiling():
                 mark()
         except Exception as error:
             excuse(mark, error)
@@ -40,5 +41,10 @@ def patch(fsdp_state: ModuleType) -> None:
         subjects.watch(group, "post_backward", 0)
 
     phases.watch(group, "lazy_init", after=learn_name)
-    _mark_at_root(fsdp_state.FSDPState, "_root_pre_forward", phases.begin_forward, in_forward=False)
-    _mark_at_root(fsdp_state.FSDPState, "_register_pre_backward_hook", phases.end, in_forward=True)
+    state = fsdp_state.FSDPState
+    # An exception leaves the root in its forward, and newer releases then pass over _root_pre_forward.
+    if hasattr(state, "_cast_forward_inputs"):
+        _mark_at_root(state, "_cast_forward_inputs", phases.begin_forward, in_forward=True)
+    else:
+        _mark_at_root(state, "_root_pre_forward", phases.begin_forward, in_forward=False)
+    _mark_at_root(state, "_register_pre_backward_hook", phases.end, in_forward=True)
