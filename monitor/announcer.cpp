@@ -12,6 +12,9 @@
 namespace doctor {
 namespace {
 
+// When a rank stirs, as one that has left does when it exits, a proof lapses until the second look.
+constexpr Duration kProofMayLapse = 4 * kSecondLook;
+
 // The first view of a fault is often incomplete, as other ranks are still arriving or dying.
 bool has_settled(const Finding& finding, Duration known_for) {
   constexpr std::chrono::seconds kCrashSettles{5};
@@ -63,12 +66,21 @@ std::string Announcer::news(const Report& report, const std::string& dump_folder
       worth_a_report = true;
       known.told = finding;
     }
+    known.gone_since.reset();
     still_known.emplace(key, std::move(known));
   }
   // A finding that was printed and has gone, with nothing in its place, must be taken back.
-  const bool withdrawn = std::ranges::any_of(known_, [&](const auto& entry) {
-    return entry.second.told && !entry.second.told->resolved && !still_known.contains(entry.first);
-  });
+  bool withdrawn = false;
+  for (auto& [key, known] : known_) {
+    if (!known.told || known.told->resolved || still_known.contains(key)) continue;
+    known.gone_since = known.gone_since.value_or(now);
+    if (known.told->certainty == Certainty::proven && report.verdict != Verdict::faulty &&
+        now - *known.gone_since < kProofMayLapse) {
+      still_known.emplace(key, std::move(known));
+    } else {
+      withdrawn = true;
+    }
+  }
   if (withdrawn && report.verdict == Verdict::healthy)
     text += "nccl-doctor: resolved. The job has gone on.\n";
   known_ = std::move(still_known);

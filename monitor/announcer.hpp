@@ -26,6 +26,7 @@ class Announcer {
   struct Known {
     Time first_seen;
     std::optional<Finding> told;
+    std::optional<Time> gone_since;
   };
   std::map<std::pair<int, std::string>, Known> known_;
   std::set<std::string> told_elsewhere_;

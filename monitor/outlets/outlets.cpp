@@ -43,6 +43,8 @@ Outlets::Outlets(const OutletOptions& options, Children& children)
 const Finding* Outlets::take_news(const Watch& watch, const Report& report, bool is_last) {
   const std::set<std::string> told = watch.told();
   decltype(passed_on_) still_open;
+  // One that has lapsed for a moment is not in the report, but has not been withdrawn.
+  std::ranges::set_intersection(passed_on_, told, std::inserter(still_open, still_open.end()));
   const Finding* news = nullptr;
   for (const Finding& finding : report.findings) {
     if (finding.resolved || (finding.severity == Severity::warning && !warnings_too_)) continue;

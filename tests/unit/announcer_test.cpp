@@ -36,6 +36,19 @@ TEST(Announcer, OnlyAStallThatIsNoErrorYetIsCalledAWarning) {
               AllOf(HasSubstr("STALL"), Not(called_a_warning)));
 }
 
+TEST(Announcer, AProofThatLapsesForAMomentIsNeitherWithdrawnNorPrintedAgain) {
+  const Report hung{.verdict = Verdict::faulty, .findings = {{.certainty = proven, .effect = Effect::hang}}};
+  const Report healthy{.verdict = Verdict::healthy};
+  Announcer announcer;
+  announcer.news(hung, "", 0s);
+  EXPECT_THAT(announcer.news(hung, "", 1s), HasSubstr("HANG"));
+  EXPECT_EQ(announcer.news(healthy, "", 5s), "");
+  EXPECT_EQ(announcer.news(hung, "", 5250ms), "");
+  EXPECT_EQ(announcer.news(hung, "", 6s), "");
+  EXPECT_EQ(announcer.news(healthy, "", 7s), "");
+  EXPECT_THAT(announcer.news(healthy, "", 8s), HasSubstr("resolved"));
+}
+
 TEST(Announcer, ARankThatIsLateNowAndThenIsPrintedOnce) {
   EXPECT_EQ(news_of(Effect::slowdown).back(), "");
 }
