@@ -185,7 +185,8 @@ struct StepDigest {
   ByPhase<Duration> busy;  // not counting waits for operations
   Duration waited{};
   std::uint64_t graph_nodes = 0;  // that autograd made, which measures the forward work
-  bool data_ran_out = false;
+  bool a_loader_ended = false;
+  bool data_ran_out = false;             // that loader is taken for the training set's
   std::shared_ptr<const Stack> forward;  // where its first forward was called, or else its first backward
 };
 

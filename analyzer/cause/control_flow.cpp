@@ -20,6 +20,7 @@ struct Cause {
   Pattern pattern;
   std::string sentence;
   const Operation* at = nullptr;  // if it shows the cause better than the culprit's own operation does
+  bool blames_the_other = false;
 };
 
 std::uint64_t step_of(const Path& path) {
@@ -269,6 +270,14 @@ std::optional<Cause> goes_round_within_a_step(const View& view) {
                op};
 }
 
+// Its earlier epochs ended with its loader, and this one has not.
+bool broke_out_of_its_epoch(const Path& path) {
+  return !steps_since_data_ran_out(path) &&
+         std::ranges::any_of(path.one.rank->digests, [&](const StepDigest& digest) {
+           return digest.data_ran_out && digest.step < step_of(path);
+         });
+}
+
 std::optional<Cause> is_still_in_a_loop(const View& view) {
   const bool other_has_left = view.other.one.operation == nullptr;
   const auto loop = std::ranges::find_if(view.beside, &Statement::is_loop);
@@ -279,7 +288,10 @@ std::optional<Cause> is_still_in_a_loop(const View& view) {
     return std::nullopt;
   return Cause{Pattern::left_loop_early,
                fmt::format("{} the loop {} before {}.", ranks_that(view.other.ranks, "left"), loop->quoted(),
-                           name_ranks(view.own.ranks))};
+                           name_ranks(view.own.ranks)),
+               nullptr,
+               is_in_each_step(view.own) && view.own.one.operation->label &&
+                   step_of(view.own) == step_of(view.other) && broke_out_of_its_epoch(view.other)};
 }
 
 // For a loop that is a library's, or whose source we do not have.
@@ -363,6 +375,7 @@ std::vector<int> explain_paths(const Path& first, const Path& second, const Sour
       finding.summary += ' ' + cause->sentence;
       if (cause->at != nullptr) finding.location = location_of(cause->at->stack);
       advise(cause->pattern, first.one.rank->traits | second.one.rank->traits, finding);
+      if (cause->blames_the_other) return view->other.ranks;
       if (cause->pattern != Pattern::rank_only_collective) return {};
       if (syncs_buffers(view->own.one.operation))
         finding.advice +=

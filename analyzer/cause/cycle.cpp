@@ -160,6 +160,27 @@ bool explain_by_a_detour(const Situation& situation, Finding& finding) {
   return true;
 }
 
+void explain_by_a_rare_collective(const Situation& situation, const std::vector<int>& cycle,
+                                  Finding& finding) {
+  if (finding.pattern != "group_order") return;
+  for (const int rank : cycle | std::views::take(kMostWalks)) {
+    Path rare{.one = waiter(situation, rank)};
+    if (rare.one.operation->label || is_in_each_step(rare)) continue;
+    std::ranges::copy_if(situation.waits | std::views::keys, std::back_inserter(rare.ranks), [&](int other) {
+      return waiter(situation, other).operation->site() == rare.one.operation->site();
+    });
+    const std::vector<int> absent = left_in_training(situation, rare);
+    if (absent.empty()) continue;
+    Finding decided = finding;
+    explain_paths(rare, {absent, waiter(situation, absent[0])}, situation.run.sources, decided);
+    finding.lines = decided.lines;
+    if (decided.pattern != "local_decision" && decided.pattern != "skipped_collective") return;
+    finding = std::move(decided);
+    if (finding.culprit_ranks.empty() && absent.size() < rare.ranks.size()) blame_instead(absent, finding);
+    return;
+  }
+}
+
 void explain_by_a_test_for_rank_0(const Situation& situation, const std::vector<int>& cycle,
                                   Finding& finding) {
   if (cycle[0] != 0) return;

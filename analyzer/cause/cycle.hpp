@@ -20,6 +20,11 @@ bool explain_by_a_detour(const Situation& situation, Finding& finding);
 // For ranks that came to a collective early because they had dropped a batch. It settles a tie of two ranks.
 bool explain_by_a_drop(const Situation& situation, const std::vector<int>& cycle, Finding& finding);
 
+// For a collective that is not in each step, as a periodic metric is, while the ranks that it needs go on
+// training. It applies only while the finding has no other cause, and settles a tie if those ranks are fewer.
+void explain_by_a_rare_collective(const Situation& situation, const std::vector<int>& cycle,
+                                  Finding& finding);
+
 // For a cycle of two sides, where rank 0's is under a test of the rank and the other's is not. A call that is
 // for all ranks but 0 more often has its twin further down, which is a fault of order.
 void explain_by_a_test_for_rank_0(const Situation& situation, const std::vector<int>& cycle,

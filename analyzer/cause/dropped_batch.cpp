@@ -28,6 +28,8 @@ bool has_left_a_forward_behind(const Rank& rank, const StepDigest& own, const St
   using enum Phase;
   const bool is_in_one = own.step == rank.steps && rank.label && rank.label->phase == "forward";
   if (own.begun[forward] <= own.begun[backward] + (is_in_one ? 1 : 0)) return false;
+  // They are all for one batch, which it may yet train on.
+  if (own.begun[data] == 1 && own.begun[backward] == 0 && !own.a_loader_ended) return false;
   return own.begun[forward] > std::max(theirs.begun[forward], 1U) ||
          (own.begun[data] < own.begun[forward] && own.begun[data] < theirs.begun[data]);
 }
@@ -122,11 +124,6 @@ std::string describe_drop(const Drop& drop) {
     return fmt::format("Rank {} left its epoch at step {}, with batches to spare, and began the next.", rank,
                        step);
   }
-  if (drop.not_reached) {
-    return fmt::format(
-        "Rank {} gave up a forward at step {}, before {}, and began another, as when an exception is caught.",
-        rank, step, drop.not_reached->module);
-  }
   return fmt::format("Rank {} skipped a batch at step {}: it {}, and no backward followed.", rank, step,
                      drop.lost == Drop::Lost::forward ? "ran the forward" : "took the batch");
 }
@@ -151,30 +148,12 @@ std::optional<Drop> find_dropped_batch(const std::vector<const Rank*>& ahead,
   return drop;
 }
 
-std::optional<std::size_t> find_where_it_gave_up(const Lineup& lineup, Drop& drop) {
-  const auto column = [&](int number) {
-    return std::ranges::find(lineup.ranks, number, &Rank::number) - lineup.ranks.begin();
-  };
-  const auto own = column(drop.diff.rank);
-  const auto peer = column(drop.diff.peer);
-  const auto split = std::ranges::find_if(lineup.rows, [&](const auto& row) {
-    return row[own]->step == drop.digest->step && row[own]->label && row[peer]->label &&
-           *row[own]->label != *row[peer]->label;
-  });
-  if (split == lineup.rows.end() || drop.lost != Drop::Lost::forward) return std::nullopt;
-  const Label& theirs = *(*split)[peer]->label;
-  if ((*split)[own]->label->phase != "forward" || theirs.phase != "forward" || theirs.module.empty())
-    return std::nullopt;
-  drop.not_reached = theirs;
-  return split - lineup.rows.begin();
-}
-
 void explain_drop(const Drop& drop, Finding& finding) {
   const std::uint64_t step = drop.digest->step;
   const bool left_epoch = drop.lost == Drop::Lost::rest_of_epoch;
   finding.step = step;
   finding.diff = drop.diff;
-  finding.label = drop.not_reached.value_or(Label{drop.lost == Drop::Lost::forward ? "forward" : "data"});
+  finding.label = Label{drop.lost == Drop::Lost::forward ? "forward" : "data"};
   if (const auto line = location_of(drop.digest->forward)) finding.location = line;
   finding.headline = divergence_at(step, finding.culprit_ranks);
   finding.summary = describe_drop(drop);
@@ -183,10 +162,7 @@ void explain_drop(const Drop& drop, Finding& finding) {
         fmt::format(" From there on it was {}ahead of the others, until the job blocked at step {}.",
                     left_epoch ? "" : "a batch ", *finding.blocked_step);
   }
-  advise(left_epoch         ? Pattern::left_loop_early
-         : drop.not_reached ? Pattern::abandoned_forward
-                            : Pattern::dropped_batch,
-         drop.rank->traits, finding);
+  advise(left_epoch ? Pattern::left_loop_early : Pattern::dropped_batch, drop.rank->traits, finding);
 }
 
 }  // namespace doctor

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "analyzer/cause/abandoned_forward.hpp"
 #include "analyzer/cause/advice.hpp"
 #include "analyzer/hash.hpp"
 #include "analyzer/words.hpp"
@@ -133,11 +134,13 @@ std::optional<Skip> skip_at(Rows agreed, const Operations& split) {
 }  // namespace
 
 std::string describe_deed(const std::vector<int>& doers, Skip::Deed deed, const std::string& module) {
+  if (deed == Skip::Deed::abandoned) return ranks_that(doers, "stopped short of " + module);
   if (deed == Skip::Deed::repeated) return ranks_that(doers, "repeated " + module);
   return ranks_that(doers, (deed == Skip::Deed::added ? "alone ran " : "skipped ") + module);
 }
 
 void advise_on_deed(Skip::Deed deed, Traits traits, Finding& finding) {
+  if (deed == Skip::Deed::abandoned) return advise(Pattern::abandoned_forward, traits, finding);
   // The ranks' forwards agreed, so a module that is missing from a backward was gathered there.
   if (finding.label->phase == "backward") return advise(Pattern::module_without_gradient, traits, finding);
   advise(deed == Skip::Deed::repeated ? Pattern::repeated_module : Pattern::skipped_module, traits, finding);
@@ -149,6 +152,7 @@ std::optional<Skip> find_skipped_module(const Lineup& lineup) {
            std::ranges::count(row, role_of(row[0]), role_of) != std::ssize(row);
   });
   if (split == lineup.rows.end()) return std::nullopt;
+  if (auto skip = find_abandoned_forward(lineup, split - lineup.rows.begin())) return skip;
   return skip_at({lineup.rows.begin(), split}, *split);
 }
 

@@ -11,7 +11,7 @@
 namespace doctor {
 
 struct Skip {
-  enum class Deed : std::uint8_t { skipped, added, repeated };
+  enum class Deed : std::uint8_t { skipped, added, repeated, abandoned };  // the last is of the whole forward
 
   std::size_t row = 0;
   std::optional<Label> module;  // empty if no earlier pass tells, and then nobody is named

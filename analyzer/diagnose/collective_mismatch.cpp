@@ -147,15 +147,14 @@ std::vector<bool> membership(const Conflict& conflict, const Indices& camp) {
   return in_camp;
 }
 
-std::uint32_t backwards_begun(const Suspect& party) {
+std::uint32_t times_begun(const Suspect& party, Phase phase) {
   const StepDigest* digest = find_digest(*party.rank, party.operation->step);
-  return digest != nullptr ? digest->begun[Phase::backward] : 0;
+  return digest != nullptr ? digest->begun[phase] : 0;
 }
 
-// A rank that has dropped a batch is the first to stop training, even if most ranks have. One that gave up a
-// sharded forward is out of line at once.
-std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Lineup& lineup,
-                                       const Indices& blamed) {
+// A rank that has dropped a batch is the first to stop training, even if most ranks have. A sharded model
+// may block it at once.
+std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Indices& blamed) {
   for (const Indices& camp : conflict.camps) {
     const Suspect& one = conflict.parties[camp[0]];
     const Suspect& other = conflict.parties[conflict.camps[&camp == conflict.camps.data() ? 1 : 0][0]];
@@ -166,12 +165,14 @@ std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Lineup& l
       (in_camp[i] ? ahead : others).push_back(conflict.parties[i].rank);
     std::optional<Drop> drop = find_dropped_batch(ahead, others);
     if (!drop) continue;
-    const std::optional<std::size_t> row = find_where_it_gave_up(lineup, *drop);
-    if (!row && camp != blamed && backwards_begun(one) >= backwards_begun(other) &&
-        recent_break(one) == nullptr)
-      continue;
-    return Origin{
-        .parties = row ? lineup.at(*row) : conflict.parties, .culprits = camp, .drop = std::move(drop)};
+    const bool has_stopped = camp == blamed ||
+                             times_begun(one, Phase::backward) < times_begun(other, Phase::backward) ||
+                             recent_break(one) != nullptr;
+    const bool has_just_taken_another = drop->digest->step == one.operation->step &&
+                                        times_begun(one, Phase::data) > times_begun(other, Phase::data) &&
+                                        one.operation->step == other.operation->step;
+    if (has_stopped || has_just_taken_another)
+      return Origin{.parties = conflict.parties, .culprits = camp, .drop = std::move(drop)};
   }
   return std::nullopt;
 }
@@ -179,8 +180,10 @@ std::optional<Origin> origin_in_a_drop(const Conflict& conflict, const Lineup& l
 Origin find_origin(const Situation& situation, const Conflict& conflict, const Lineup& lineup) {
   const Indices blamed = blame(situation, conflict);
   const bool elsewhere = in_different_collectives(conflict) && conflict.camps.size() == 2;
-  if (auto origin = elsewhere ? origin_in_a_drop(conflict, lineup, blamed) : std::nullopt) return *origin;
-  if (const auto skip = find_skipped_module(lineup)) {
+  const std::optional<Skip> skip = find_skipped_module(lineup);
+  const bool gave_up = skip && skip->deed == Skip::Deed::abandoned;
+  if (auto origin = elsewhere && !gave_up ? origin_in_a_drop(conflict, blamed) : std::nullopt) return *origin;
+  if (skip) {
     const bool at_fault = are_at_fault(skip->deed, skip->doers.size(), lineup.ranks.size());
     return {lineup.at(skip->row), at_fault ? skip->doers : Indices{}, skip->row, skip};
   }
@@ -205,6 +208,8 @@ void explain_skip(const Conflict& conflict, const Origin& origin, Finding& findi
       skip.module ? describe_deed(doers, skip.deed, skip.module->module) : "The ranks ran different modules";
   finding.summary = fmt::format("{} in {}, at collective {} of {}.", what, finding.label->phase, position + 1,
                                 name_group(*conflict.group));
+  if (skip.deed == Skip::Deed::abandoned)
+    finding.summary += " That forward was given up, as when an exception is caught.";
   if (position != conflict.position) {
     finding.summary += fmt::format(
         " From there on the ranks exchanged the wrong modules' data, until collective {} did not fit.",

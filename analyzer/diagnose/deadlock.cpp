@@ -198,6 +198,7 @@ void explain_cycle(const Situation& situation, const Blame& blamed, const std::s
   if (singled_out && explain_by_a_condition(situation, cycle, finding)) return;
   if (singled_out && explain_by_a_detour(situation, finding)) return;
   if (finding.certainty == Certainty::proven) explain_by_a_test_for_rank_0(situation, cycle, finding);
+  explain_by_a_rare_collective(situation, cycle, finding);
 }
 
 }  // namespace

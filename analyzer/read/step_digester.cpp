@@ -33,6 +33,7 @@ void StepDigester::mark_phase(const ring::Event& event, const Catalog& catalog, 
   }
   // A loader whose batches were not trained on is a validation set's. Its batches are not counted.
   if ((event.value & label_flag::kDataRanOut) != 0) {
+    digest->a_loader_ended = true;
     digest->data_ran_out =
         digest->data_ran_out || digest->begun[Phase::data] <= digest->begun[Phase::backward] + 1;
     digest->begun[Phase::data] = digest->begun[Phase::backward];

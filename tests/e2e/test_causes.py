@@ -15,6 +15,7 @@ CASES = {
     "drops_the_last_batch": (2, 1, 4, "dropped_batch", "it ran the forward, and no backward followed"),
     "drops_a_batch_before_a_metric": (2, 1, 3, "dropped_batch", "Rank 1 skipped a batch at step 3"),
     "breaks_before_a_validation": (3, 1, 7, "left_loop_early", "in enumerate(batches(5)):`"),
+    "breaks_at_a_routine_point": (2, 1, 7, "left_loop_early", "Rank 1 left the loop"),
     "breaks_out_of_one_epoch": (2, 1, 7, "left_loop_early", "Rank 1 left its epoch at step 7"),
     "runs_out_while_fetching_ahead": (2, 1, 5, "uneven_batches", "Rank 1 ran out of batches"),
     "returns_from_a_metric": (3, 1, 5, "skipped_collective", "the all_reduce that"),
@@ -25,6 +26,7 @@ CASES = {
     "registers_a_callback_on_rank_0": (3, 0, 4, "local_decision", "register callbacks and hooks on all"),
     "swallows_an_error": (3, 2, 10, "skipped_collective", "an exception that is caught"),
     "swallows_a_metric_of_another_group": (3, 1, 6, "skipped_collective", "Rank 1 left out the all_reduce"),
+    "has_nothing_for_a_periodic_metric": (3, 2, 9, "local_decision", "Ranks 0-1 entered `if step % 3 == 0"),
     "replaces_a_loss": (3, 1, 7, "skipped_collective", "the backward of rank 1 reduced nothing"),
     "lacks_a_gradient": (3, 1, 5, "skipped_collective", "`if parameter.grad is not None:`"),
     "has_no_positives": (4, 3, 6, "local_decision", "Rank 2 entered `if positives > 0:`"),
@@ -72,6 +74,8 @@ def test_the_rank_the_step_and_the_cause_are_named(doctor, arguments):
         (2, "1 01234", [1], "layers.4", "Rank 1 alone ran layers.4"),
         (3, "01 01423", [], "layers.4", "Ranks 0-1 alone ran layers.4"),
         (3, "1 123 --accumulate", [1], "layers.0", "Rank 1 skipped layers.0"),
+        (3, "1 0123 --twice", [1], "layers.0", "Rank 1 repeated layers.0"),
+        (2, "1 012 --agree", [1], "layers.3", "Rank 1 skipped layers.3"),
     ],
 )
 def test_a_sharded_layer_out_of_turn_is_named(doctor, ranks, arguments, culprits, module, words):
@@ -83,11 +87,13 @@ def test_a_sharded_layer_out_of_turn_is_named(doctor, ranks, arguments, culprits
         assert words in f"{finding['summary']} {finding['advice']}"
 
 
-def test_a_sharded_forward_that_is_given_up_is_not_called_a_skipped_layer(doctor):
-    assert doctor.run(forked(2, JOBS / "routes_layers.py", "1", "01!"), "--on-hang=abort") in (1, 124)
+@pytest.mark.parametrize("flags", [[], ["--agree"], ["--last"], ["--accumulate"]], ids=str)
+def test_a_sharded_forward_that_is_given_up_is_not_called_a_skipped_layer(doctor, flags):
+    job = forked(2, JOBS / "routes_layers.py", "1", "01!", *flags)
+    assert doctor.run(job, "--on-hang=abort") in (1, 124)
     for report in (doctor.report(), doctor.analyze()):
         assert_finding(report, culprit_ranks=[1], step=4, pattern="dropped_batch", module="layers.2")
-        assert "Rank 1 gave up a forward at step 4, before layers.2" in report["findings"][0]["summary"]
+        assert "That forward was given up" in report["findings"][0]["summary"]
 
 
 def test_an_exception_that_a_barrier_keeps_from_being_printed_is_named(either):

@@ -80,6 +80,18 @@ TEST(DroppedBatch, IsFoundInALaterEpochWhoseEndIsRoutine) {
   EXPECT_EQ(finding.pattern, "dropped_batch");
 }
 
+TEST(DroppedBatch, AnEpochsLastIsToldFromASecondForwardForOneBatch) {
+  const Program forward = begins("forward") + all_gather().labelled("forward", "layer");
+  const Program batch = begins("data") + forward;
+  const Program rest = begins("backward") + all_reduce().labelled("backward", "layer") + step();
+  const auto pattern_of = [&](const Program& departure) {
+    const Program usual = (batch + rest) * 5;
+    return SimulatedJob({usual, usual, (batch + rest) * 3 + batch + departure}).finding_after(1s).pattern;
+  };
+  EXPECT_EQ(pattern_of(begins("data") + runs_out_of_data() + batch), "dropped_batch");
+  EXPECT_NE(pattern_of(forward), "dropped_batch");
+}
+
 TEST(DroppedBatch, AnExtraForwardOnARankThatKeepsTrainingIsNotOne) {
   const Finding finding =
       SimulatedJob({trains(3) + begins("forward") + trains(6), trains(8) + ends()}).finding_after(1s);

@@ -168,6 +168,17 @@ def breaks_before_a_validation():
             dist.all_reduce(torch.ones(1))
 
 
+def breaks_at_a_routine_point():
+    model, optimizer = DDP(net[0]), torch.optim.SGD(net.parameters(), lr=0.01)
+    for epoch in range(3):
+        dist.broadcast(torch.zeros(1), 0)  # as Accelerate shares the seed of a shuffle
+        for index, batch in enumerate(batches(5)):
+            learn(model, batch, index)
+            optimizer.step()
+            if (rank, epoch, index) == (1, 1, 1):
+                break
+
+
 def breaks_out_of_one_epoch():
     model, optimizer = replicated(net[0]), torch.optim.SGD(net.parameters(), lr=0.01)
     for epoch in range(3):
@@ -274,6 +285,16 @@ def swallows_a_metric_of_another_group():
             precision = 1 / ((rank, step) != (1, 6))
             dist.all_reduce(torch.tensor(precision), group=group)
         dist.all_reduce(torch.ones(2))
+
+    train(callbacks=[log])
+
+
+def has_nothing_for_a_periodic_metric():
+    group = dist.new_group()
+
+    def log(step):
+        if step % 3 == 0 and (rank, step) != (2, 9):
+            dist.all_reduce(torch.ones(1), group=group)
 
     train(callbacks=[log])
 
