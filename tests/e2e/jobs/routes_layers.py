@@ -1,7 +1,7 @@
 """Under FSDP2, some ranks run other layers at step 4. The arguments are those ranks, and their layers.
 
-At a `!` they run out of memory, and go on to the next batch. With `--agree` they first tell the others, and with
-`--last` that batch is the last. With `--twice` they run the whole model once more.
+At a `!` they run out of memory, and go on to the next batch. With `--agree` they first tell the others,
+and with `--last` that batch is the last. With `--twice` they run the whole model once more.
 """
 
 import sys
