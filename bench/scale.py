@@ -37,7 +37,9 @@ def measure_analyze(ranks: int, records: int, *variants: str) -> None:
             [SIMULATOR, "read", out],
             ["sh", "-c", 'find "$0" -type f -exec cat {} + | wc -c', out],
         ]
-        turns = [[cost_of(command) for command in commands] for _ in range(1 if variants else 3)]
+        turns = [
+            [cost_of(command) for command in commands] for _ in range(1 if "every-group" in variants else 3)
+        ]
     ours, unpack, cat = (median_of(list(costs)) for costs in zip(*turns, strict=True))
     check(ours.output, culprit)
     print(
